@@ -1,0 +1,1 @@
+"""Predictions before a run, and causes and fixes after it."""

@@ -1,0 +1,1 @@
+"""From a stack to pinned wheels and a recipe, and the cache that they live in."""

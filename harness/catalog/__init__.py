@@ -1,0 +1,1 @@
+"""Sourced facts as data files, and look-ups in them."""

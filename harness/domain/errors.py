@@ -1,0 +1,28 @@
+"""Whose fault a failure is. That decides a cell's status and the exit code."""
+
+
+class GpumatrixError(Exception):
+    """A failure with its cause and what to try."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.cause, self.fix = cause, fix
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.fix}"
+
+
+class InputError(GpumatrixError):
+    """A mistake in the matrix or the flags."""
+
+
+class StackError(GpumatrixError):
+    """The stack under test does not install."""
+
+
+class HostError(GpumatrixError):
+    """Trouble with the engine, an index, the network or the disk. It says nothing about the stack."""
+
+
+class NotHereError(GpumatrixError):
+    """This host lacks what the cell names."""

@@ -1,0 +1,1 @@
+"""Judging a run, and storing what it showed."""

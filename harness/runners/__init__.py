@@ -1,0 +1,1 @@
+"""Where a cell runs: docker, venv or current."""

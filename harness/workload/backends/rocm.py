@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+import torch
+
+from .base import Identity
+from .cuda import Cuda
+
+BF16_TARGETS = ("gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
+FP16_TARGETS = ("gfx906", "gfx908", "gfx103")
+
+
+class Rocm(Cuda):
+    """ROCm builds of torch keep the name torch.cuda."""
+
+    def identity(self) -> Identity:
+        if not torch.version.hip:
+            raise RuntimeError(f"torch {torch.__version__} is not a ROCm build, so it cannot drive an AMD card")
+        card = torch.cuda.get_device_properties(0)
+        return Identity(card.name, getattr(card, "gcnArchName", "").split(":")[0] or None)
+
+    def native_precision(self) -> str:
+        # Not is_bf16_supported(), which is always true on ROCm.
+        target = self.identity().architecture or ""
+        if target.startswith(BF16_TARGETS):
+            return "bf16"
+        return "fp16" if target.startswith(FP16_TARGETS) else "fp32"

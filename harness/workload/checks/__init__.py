@@ -1,0 +1,1 @@
+"""The pytest suite that judges a cell. `python -m workload` runs it."""

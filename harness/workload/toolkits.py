@@ -1,0 +1,95 @@
+"""Each toolkit's versions, asked of the loaded libraries themselves: labels and package metadata can be wrong."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import re
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+from .mapped import ask, mapped
+
+
+@dataclass
+class Loaded:
+    versions: dict[str, str] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+    def one_copy(self, label: str, pattern: str) -> list[Path]:
+        files = mapped(pattern)
+        self.files += files
+        if len({file.parent for file in files}) > 1:
+            self.faults.append(f"a mixture of two copies of {label} is loaded: {', '.join(map(str, files))}")
+        return files
+
+
+def agrees(declared: str, loaded: str) -> bool:
+    """9.10 agrees with 9.10.2 and 9.1 does not. A library may report fewer parts than its wheel's version has."""
+    wanted, found = (re.findall(r"\d+", re.split(r"[^\d.]", text)[0]) for text in (declared, loaded))
+    return len(found) >= min(2, len(wanted)) and all(int(a) == int(b) for a, b in zip(wanted, found))
+
+
+def pinned_cudnn() -> str | None:
+    """The cuDNN that torch's wheel asks for, which is what `bundled` promises."""
+    pins = (re.match(r"nvidia-cudnn-cu\d+\s*\(?==\s*([\d.]+)", line) for line in metadata.requires("torch") or [])
+    return next((pin[1] for pin in pins if pin), None)
+
+
+def cuda_runtime_version(library: Path) -> str | None:
+    number = ask(library, "cudaRuntimeGetVersion")
+    return f"{number // 1000}.{number % 1000 // 10}" if number else None
+
+
+def read_cuda(loaded: Loaded) -> None:
+    import torch
+
+    try:
+        # Loads cuDNN's inner libraries, so a mixture shows; only the first call in a process can raise.
+        torch.backends.cudnn.version()
+    except RuntimeError as error:
+        loaded.faults.append(str(error).split(" PyTorch already")[0])
+    for library in loaded.one_copy("the CUDA runtime", r"(lib)?cudart"):
+        version = cuda_runtime_version(library)
+        if version:
+            loaded.versions["cuda"] = version
+    for library in loaded.one_copy("cuDNN", r"(lib)?cudnn"):
+        if re.match(r"libcudnn[.-]|cudnn64", library.name):
+            number = ctypes.CDLL(str(library)).cudnnGetVersion()
+            major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+            loaded.versions["cudnn"] = f"{major}.{rest // 100}.{rest % 100}"
+    loaded.one_copy("cuBLAS", r"(lib)?cublas")
+
+
+def read_rocm(loaded: Loaded) -> None:
+    import torch
+
+    for library in loaded.one_copy("the HIP runtime", r"(lib)?amdhip64"):
+        number = ask(library, "hipRuntimeGetVersion")
+        if not number:
+            continue
+        hip = f"{number // 10**7}.{number // 10**5 % 100}"
+        loaded.versions["hip"] = f"{hip}.{number % 10**5}"
+        # From ROCm 10 on HIP has numbers of its own. The build's label holds only if the build's HIP is loaded.
+        label = re.search(r"rocm(\d+(?:\.\d+)+)", torch.__version__)
+        built_for = getattr(torch.version, "rocm", None) or (label and label[1])
+        loaded.versions["rocm"] = built_for if built_for and agrees(hip, torch.version.hip or "") else hip
+    loaded.one_copy("MIOpen", r"(lib)?MIOpen\b")
+    loaded.one_copy("rocBLAS", r"(lib)?rocblas\b")
+
+
+def read_musa(loaded: Loaded) -> None:
+    import torch_musa
+
+    loaded.versions["torch_musa"] = torch_musa.__version__.split("+")[0]
+    for library in loaded.one_copy("the MUSA runtime", "libmusart"):
+        # The runtime's own number is not the SDK's, so read the manifest of the SDK that it was loaded from.
+        manifest = library.parent.parent / "version.json"
+        if manifest.exists():
+            loaded.versions["musa"] = json.loads(manifest.read_text())["musa_toolkits"]["version"]
+    loaded.one_copy("muDNN", "libmudnn")
+
+
+READERS = {"cuda": read_cuda, "rocm": read_rocm, "musa": read_musa}
