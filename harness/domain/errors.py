@@ -22,7 +22,3 @@ class StackError(GpumatrixError):
 
 class HostError(GpumatrixError):
     """Trouble with the engine, an index, the network or the disk. It says nothing about the stack."""
-
-
-class NotHereError(GpumatrixError):
-    """This host lacks what the cell names."""

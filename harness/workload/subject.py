@@ -63,8 +63,9 @@ class Subject:
         random = np.random.RandomState(0)
         for name, parameter in model.named_parameters():
             # Unit gain and no neutral value anywhere, so that a fault in any layer reaches the logits.
+            # Strong positions keep the greedy tokens from settling on one.
             is_layer_matrix = name.startswith("h.") and parameter.dim() == 2
-            spread = parameter.size(0) ** -0.5 if is_layer_matrix else 0.1
+            spread = parameter.size(0) ** -0.5 if is_layer_matrix else 1.0 if name == "wpe.weight" else 0.1
             centre = 1.0 if "ln_" in name and name.endswith("weight") else 0.0
             parameter.copy_(seeded(random, tuple(parameter.shape), spread) + centre)
         return model

@@ -39,8 +39,16 @@ def pinned_cudnn() -> str | None:
 
 
 def cuda_runtime_version(library: Path) -> str | None:
+    import torch
+
     number = ask(library, "cudaRuntimeGetVersion")
-    return f"{number // 1000}.{number % 1000 // 10}" if number else None
+    if number:
+        return f"{number // 1000}.{number % 1000 // 10}"
+    # CUDA 11 answers only where there is a driver. Elsewhere, go by the wheel that the loaded file came in.
+    if library.parent == Path(torch.__file__).resolve().parent / "lib":
+        return torch.version.cuda
+    wheels = list(library.parent.glob("../../../nvidia_cuda_runtime*.dist-info"))
+    return ".".join(wheels[0].name.split("-")[1].split(".")[:2]) if len(wheels) == 1 else None
 
 
 def read_cuda(loaded: Loaded) -> None:

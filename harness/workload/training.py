@@ -27,7 +27,7 @@ class Trainer:
         self.model, self.backend, self.precision = model, backend, precision
         self.fused = has_fused_adamw(backend.device)
         options: dict[str, Any] = {"fused": True} if self.fused else {}
-        self.optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, weight_decay=0.01, **options)
+        self.optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5, weight_decay=0.01, **options)
         self.scaler = backend.grad_scaler() if precision == "fp16" else None
         self.loss = torch.compile(model.loss, dynamic=False) if compiled else model.loss
 

@@ -1,0 +1,39 @@
+"""What to try after a failed check."""
+
+import re
+
+# The first pattern found in the check's message gives the fix.
+FIXES = {
+    r"cuDNN version incompatibility": "Use `cudnn: bundled`, or a cuDNN no older than torch was compiled against.",
+    r"mixture of two copies": "Take the second copy off LD_LIBRARY_PATH, LD_PRELOAD and PYTHONPATH.",
+    r"libcudnn.*cannot open": "torch needs the major version of cuDNN that it bundles; use `cudnn: bundled`.",
+    r"the cell declares": "Look for a `setup` line, package, `index` or variable that replaces the library.",
+    r"no kernel image|invalid device function": "Use a torch build that has code for this card's architecture.",
+    r"driver on your system is too old": "Update the driver, or use an older CUDA.",
+    r"no NVIDIA driver|No (CUDA|HIP) GPUs": "Check the driver, and that this user and the engine can reach the card.",
+    r"is not a (CUDA|ROCm) build|torch_musa'": "Use the card's own toolkit: cuda, rocm or musa.",
+    r"Numpy is not available": "Add `packages: [numpy<2]`.",
+    r"time limit": "The log shows where it was waiting. If the device is only slow, raise `timeout`.",
+    r"NaN or infinity": "Try `dtype: fp32`; if that passes, this precision is broken on the card.",
+    r"off by|should be|should fall": "Do not train on this stack. Try another torch or toolkit version.",
+}
+
+# Failures that the machine causes, whatever the stack.
+HOST_TROUBLE = {
+    r"No space left on device|Disk quota exceeded": "Free some disk space; `gpumatrix clean` removes our images.",
+    r"(?i)out of memory|can't allocate memory|\bMemoryError": "Stop other work on the device, or use --profile quick.",
+    r"busy or unavailable": "Stop the process that holds the card.",
+}
+
+
+def _look_up(table: dict[str, str], message: str) -> str | None:
+    return next((fix for pattern, fix in table.items() if re.search(pattern, message)), None)
+
+
+def fix_for(message: str) -> str:
+    return _look_up(FIXES, message) or "Read the log, then try a neighbouring torch or toolkit version."
+
+
+def host_trouble(message: str) -> str | None:
+    """The fix, if the message blames the machine."""
+    return _look_up(HOST_TROUBLE, message)

@@ -1,0 +1,93 @@
+"""Card names, as people and tools write them."""
+
+import difflib
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from harness.catalog.files import read_data
+from harness.domain.cell import VendorName
+
+BRANDS = {"nvidia", "geforce", "tesla", "amd", "radeon", "instinct", "moore", "threads", "gpu", "generation"}
+# These make another product, not another packaging: a result for the RTX 4070 Ti says nothing of the RTX 4070.
+MODEL_MARKS = {"ti", "super", "xt", "xtx", "gre", "d", "laptop", "mobile", "ada", "blackwell"}
+VENDOR_HINTS: dict[VendorName, str] = {
+    "nvidia": r"nvidia|geforce|tesla|quadro|titan|rtx|gtx|sm_\d",
+    "amd": r"amd|radeon|instinct|rx ?\d|mi\d|gfx\d",
+    "musa": r"mtt|moore",
+}
+
+
+@dataclass(frozen=True)
+class KnownCard:
+    name: str
+    vendor: VendorName
+    architecture: str
+
+
+def _spelled(name: str) -> list[str]:
+    name = re.sub(r"(?i)\((r|tm)\)", " ", name)
+    name = re.sub(r"(?i)\b(rtx|gtx|rx|mtt)(?=[as]?\d)", r"\1 ", name)
+    name = re.sub(r"(?i)(?<=\d{3})(ti|super|xtx|xt|gre)\b", r" \1", name)
+    return [word for word in re.split(r"[\s\-/,()]+", name) if word and word.lower() not in BRANDS]
+
+
+@cache
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in _spelled(name))
+
+
+@cache
+def _cards() -> dict[tuple[str, ...], KnownCard]:
+    return {
+        _words(name): KnownCard(name, vendor, architecture)
+        for vendor, entry in read_data("cards.yaml").items()
+        for name, architecture in entry["cards"].items()
+    }
+
+
+def canonical_name(name: str) -> str:
+    """One spelling per card, so that `rtx4090` and `NVIDIA GeForce RTX 4090` give one id."""
+    known = _cards().get(_words(name))
+    return known.name if known else " ".join(_spelled(name)) or name
+
+
+def models_of(name: str) -> list[KnownCard]:
+    """The card itself, else the models of a family (H100), else the card that a longer name holds (A100 80GB)."""
+    words = _words(name)
+    if words in _cards():
+        return [_cards()[words]]
+    family = [card for key, card in _cards().items() if words and key[: len(words)] == words]
+    held = [key for key in _cards() if set(key) <= set(words)]
+    return family or ([_cards()[max(held, key=len)]] if held else [])
+
+
+def vendor_of(name: str) -> VendorName | None:
+    hinted = (vendor for vendor, hint in VENDOR_HINTS.items() if re.search(rf"(?i)\b({hint})", name))
+    return next(hinted, None) or next((card.vendor for card in models_of(name)), None)
+
+
+def similar_names(name: str) -> list[str]:
+    names = {card.name.lower(): card.name for card in _cards().values()} | {"cpu": "cpu", "auto": "auto"}
+    return [names[match] for match in difflib.get_close_matches(name.lower(), names, n=1)]
+
+
+def names_card(wanted: str, found: str, architecture: str | None = None) -> bool:
+    """Whether the name `wanted` stands for the card called `found`, of that architecture."""
+    asked, seen = _words(wanted), _words(found)
+    if asked == seen:
+        return True
+    if architecture and asked in ((architecture,), (f"sm_{architecture.replace('.', '')}",)):
+        return True
+    # A form factor may carry its generation: SXM stands for SXM4.
+    extra = {word for word in seen if word not in asked}
+    if not asked or not set(asked) <= set(seen) | {re.sub(r"(?<=^sxm)\d$", "", word) for word in seen}:
+        return False
+    models = models_of(wanted)
+    if not models:  # unknown, and a bare "RTX" must not match every card
+        return not extra & MODEL_MARKS and any(character.isdigit() for character in wanted)
+    architectures = {card.architecture for card in models}
+    if len(architectures) > 1 or (architecture and architecture not in architectures):
+        return False
+    is_family = len(models) > 1 and not extra & {"laptop", "mobile"}
+    return is_family or not extra & MODEL_MARKS

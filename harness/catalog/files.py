@@ -1,0 +1,9 @@
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+
+def read_data(name: str) -> Any:
+    text = (files("harness.catalog") / "data" / name).read_text(encoding="utf-8")
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))

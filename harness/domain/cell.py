@@ -1,0 +1,94 @@
+"""A cell: a stack on a device, in a mode."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Toolkit = Literal["cpu", "cuda", "rocm", "musa"]
+VendorName = Literal["cpu", "nvidia", "amd", "musa"]
+
+BUNDLED = "bundled"  # the cuDNN that torch's wheel asks for
+FROM_BASE = "base"  # a version that the base image decides
+NO_TORCH = "none"
+ANY_DEVICE = "any"
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9.]+", "-", text.lower()).strip("-.")
+
+
+@dataclass(frozen=True)
+class Stack:
+    python: str
+    torch: str
+    toolkit: Toolkit = "cpu"
+    toolkit_version: str = ""
+    cudnn: str | None = None
+
+    @property
+    def id(self) -> str:
+        cudnn = f"-cudnn{self.cudnn}" if self.cudnn not in (None, BUNDLED) else ""
+        return f"{self.toolkit}{self.toolkit_version}{cudnn}-torch{self.torch}-py{self.python}"
+
+    @property
+    def versions(self) -> dict[str, str]:
+        versions = {"python": self.python, "torch": self.torch}
+        if self.toolkit != "cpu":
+            versions[self.toolkit] = self.toolkit_version
+        if self.cudnn:
+            versions["cudnn"] = self.cudnn
+        return versions
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device as a matrix names it. It need not be on this host."""
+
+    name: str
+    vendor: VendorName
+    count: int = 1
+    driver: str | None = None
+    architecture: str | None = field(default=None, compare=False)  # as `cards` describes it
+    price: float | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Settings:
+    base: str | None = None
+    index: str | None = None
+    packages: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    checks: tuple[Path, ...] = ()
+    dtype: str | None = None
+    compile: bool = False
+    timeout: float = 1800.0  # seconds
+
+
+@dataclass(frozen=True)
+class Cell:
+    device: Device
+    stack: Stack
+    settings: Settings = field(default_factory=Settings)
+    mode: str | None = None
+    name: str | None = None
+    note: str | None = None
+    expect: str | None = None
+    workaround: str | None = None  # its note; its settings are in `settings`
+    python_is_default: bool = field(default=False, compare=False)  # then a runner may use the Python it has
+
+    @property
+    def id(self) -> str:
+        device = self.device
+        count = f"x{device.count}" if device.count > 1 else None
+        driver = f"driver{device.driver}" if device.driver else None
+        words = (slug(device.name), count, self.stack.id, driver, self.mode, self.name)
+        return "-".join(word for word in words if word)
+
+    @property
+    def image_key(self) -> tuple[object, ...]:
+        """Equal for the cells that share an image."""
+        settings = self.settings
+        return self.stack, settings.base, settings.index, settings.packages, settings.setup

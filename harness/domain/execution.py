@@ -1,0 +1,48 @@
+"""What one run of the workload leaves behind."""
+
+import re
+from dataclasses import dataclass
+
+from harness.domain.progress import Progress
+
+KEPT_CHARACTERS = 500_000  # from each end of a log
+EVENTS_LIMIT_BYTES = 16 << 20
+CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class Execution:
+    exit_code: int  # 128 + N after signal N
+    timed_out: bool
+    events: str  # JSON lines, as the workload wrote them
+
+
+def plain(text: str) -> str:
+    """Without colour codes or anything else that a terminal would obey."""
+    return CONTROL.sub("", text)
+
+
+class Log:
+    """A cell's output. A flood loses its middle, so memory stays bounded."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self._head, self._tail, self._dropped = "", "", 0
+
+    def write(self, text: str) -> None:
+        room = KEPT_CHARACTERS - len(self._head)
+        self._head += text[:room]
+        self._tail += text[room:]
+        if len(self._tail) > 2 * KEPT_CHARACTERS:
+            self._dropped += len(self._tail) - KEPT_CHARACTERS
+            self._tail = self._tail[-KEPT_CHARACTERS:]
+        for name in re.findall(r"^\[check\] (.{1,200})$", text, re.MULTILINE):
+            self.progress.doing(f"check {name}")
+
+    def step(self, text: str) -> None:
+        self.progress.doing(text)
+        self.write(f"==> {text}\n")
+
+    def text(self) -> str:
+        gap = f"\n[{self._dropped} characters left out]\n" if self._dropped else ""
+        return plain(self._head + gap + self._tail)

@@ -1,0 +1,28 @@
+"""What is found on this machine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from harness.domain.cell import VendorName
+
+
+@dataclass(frozen=True)
+class Card:
+    vendor: VendorName
+    name: str
+    index: int = 0  # among its vendor's cards
+    architecture: str | None = None
+    driver: str | None = None
+    uuid: str | None = None
+    render_node: str | None = None
+
+
+@dataclass(frozen=True)
+class PassThrough:
+    """What a container needs to reach one card, and no other."""
+
+    nvidia_ids: tuple[str, ...] = ()
+    device_files: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    runtime: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,32 @@
+"""The flags that the commands share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Each field is the flag of the same name. With no `file`, matrix.yaml in the current folder serves if it exists."""
+
+    file: Path | None = None
+    only: Sequence[str] = ()
+    device: Sequence[str] = ()
+    torch: Sequence[str] = ()
+    cuda: Sequence[str] = ()
+    cudnn: Sequence[str] = ()
+    rocm: Sequence[str] = ()
+    musa: Sequence[str] = ()
+    python: Sequence[str] = ()
+    driver: str | None = None
+    os: str | None = None
+    base_image: str | None = None
+    runner: str = "auto"
+    profile: str = "standard"
+    offline: bool = False
+    force: bool = False
+    out: Path | None = None
+
+    @property
+    def output_folder(self) -> Path:
+        return Path(self.out or "reports")

@@ -1,0 +1,113 @@
+"""One cell's evidence from one run. These models are the stored format and the output of --json."""
+
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+FORMAT = 1
+
+Status = Literal["pass", "workaround", "partial", "fail", "built", "incompatible", "untested", "error"]
+Prediction = Literal["compatible", "workaround", "incompatible", "unknown"]
+PASSING: tuple[Status, ...] = ("pass", "workaround", "partial")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class PlannedCell(Record):
+    id: str
+    device: str
+    count: int
+    driver: str | None
+    mode: str | None
+    python: str
+    torch: str
+    cuda: str | None = None
+    cudnn: str | None = None
+    rocm: str | None = None
+    musa: str | None = None
+    prediction: Prediction
+    reasons: list[str]
+
+
+class Check(Record):
+    name: str
+    outcome: Literal["passed", "failed", "skipped"]
+    message: str = ""
+    seconds: float | None = None
+    error: float | None = None
+    tolerance: float | None = None
+
+
+class Finding(Record):
+    cause: str
+    fix: str
+
+
+class Benchmark(Record):
+    name: str
+    tokens_per_second: float  # of the median round
+    spread: float  # the rounds' standard deviation over their mean
+    tokens: int  # in one round
+    seconds: list[list[float]]  # each process's rounds
+    batch_size: int
+    sequence_length: int
+    dtype: str
+    peak_memory_bytes: int | None = None
+    prompt_length: int | None = None
+    accumulation: int = 1
+    threads: int | None = None
+    fused_attention: bool = False
+    fused_adamw: bool = False
+    compiled: bool = False
+
+
+class StoredSettings(Record):
+    base: str | None = None
+    index: str | None = None
+    packages: list[str] = []
+    setup: list[str] = []
+    env: dict[str, str] = {}
+    checks: list[str] = []
+    dtype: str | None = None
+    compile: bool = False
+    timeout: float | None = None
+
+
+class Result(Record):
+    format: int = FORMAT
+    id: str
+    status: Status
+    stage: str | None = None  # where it went wrong: "build", "run", or a check's name
+    time: AwareDatetime
+    host: str
+    runner: str | None = None
+    image: str | None = None
+    image_id: str | None = None  # or the environment's
+    device: str  # as the cell names it
+    vendor: str
+    count: int = 1
+    price: float | None = None
+    device_name: str | None = None  # as torch reported it
+    declared_driver: str | None = None
+    driver: str | None = None
+    mode: str | None = None
+    name: str | None = None
+    note: str | None = None
+    expect: str | None = None
+    workaround: str | None = None
+    settings: StoredSettings = StoredSettings()
+    prediction: Prediction = "unknown"
+    reasons: list[str] = []
+    declared: dict[str, str]
+    loaded: dict[str, str] = {}
+    libraries: list[str] = []
+    profile: str | None = None
+    weights: Literal["published", "seeded"] | None = None
+    workload: str | None = None
+    checks: list[Check] = []
+    findings: list[Finding] = []
+    benchmarks: list[Benchmark] = []
+    sample: str | None = None
+    reproduce: str

@@ -1,0 +1,138 @@
+"""A matrix and flags to cells."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from harness.catalog.cards import names_card
+from harness.domain.cell import ANY_DEVICE, Cell, Device, Stack, Toolkit, VendorName
+from harness.domain.errors import InputError
+from harness.domain.host import Card
+from harness.domain.versions import covers
+from harness.matrix.devices import AUTO, resolve_device, same_name
+from harness.matrix.document import Location
+from harness.matrix.layers import Placed, apply_layers
+from harness.matrix.load import Request
+from harness.matrix.schema import Axes, DeviceEntry, Include, Match
+from harness.matrix.stacks import stacks_for
+from harness.vendors import VENDORS
+
+CELL_LIMIT = 20_000
+VENDOR_OF: dict[Toolkit, VendorName] = {vendor.toolkit: name for name, vendor in VENDORS.items()}
+
+
+def named_toolkits(axes: Axes) -> list[Toolkit]:
+    return [toolkit for toolkit in VENDOR_OF if getattr(axes, toolkit, None) or (toolkit == "cuda" and axes.cudnn)]
+
+
+def overlay(*layers: Axes) -> Axes:
+    values = {name: getattr(layer, name) for layer in layers for name in Axes.model_fields if getattr(layer, name)}
+    return Axes.model_construct(**values)
+
+
+@dataclass(frozen=True)
+class Expansion:
+    request: Request
+    host: list[Card]
+    to_run: bool = False  # a toolkit flag with no device then means this host's cards, not any card
+    installed: Stack | None = None
+
+    def cells(self) -> list[Cell]:
+        unique: dict[str, tuple[Cell, Location]] = {}
+        for count, (cell, origin) in enumerate(self._all_cells()):
+            if count == CELL_LIMIT:
+                raise self.request.document.error((), f"this makes over {CELL_LIMIT} cells.", "Split the matrix.")
+            first, first_origin = unique.setdefault(cell.id, (cell, origin))
+            if first != cell:
+                other = self.request.document.place(first_origin)
+                raise self.request.document.error(
+                    origin,
+                    f"this cell has the id {cell.id}, like the one from {other}, but differs from it.",
+                    "Give it a `name`, or use `overrides` to change the existing cell.",
+                )
+        return [cell for cell, _ in unique.values()]
+
+    def _all_cells(self) -> Iterator[tuple[Cell, Location]]:
+        matrix, flags = self.request.matrix, self.request.flags
+        flagged = named_toolkits(flags)
+        for device, toolkit, origin in self._pairs(flagged):
+            cells = list(self._cells_of(device, toolkit, None))
+            kept = [cell for cell in cells if not any(self._matches(rule, cell) for rule in matrix.exclude)]
+            if flagged and flags.device:  # asked for by name, so it gets an answer
+                kept = kept or cells
+            yield from ((self._settle(cell, []), origin) for cell in kept)
+        if not flagged and not flags.device:
+            for index, entry in enumerate(matrix.include):
+                yield from ((cell, ("include", index)) for cell in self._included(entry, ("include", index)))
+
+    def _pairs(self, flagged: list[Toolkit]) -> Iterator[tuple[Device, Toolkit, Location]]:
+        matrix, flags = self.request.matrix, self.request.flags
+        if flagged and not flags.device:
+            found = self._devices(DeviceEntry(name=AUTO), "", []) if self.to_run else []
+            for toolkit in flagged:
+                vendor = VENDOR_OF[toolkit]
+                fitting = [device for device in found if device.vendor == vendor]
+                yield from ((d, toolkit, ()) for d in fitting or [Device(ANY_DEVICE, vendor, driver=flags.driver)])
+            return
+        # A file that only lists cells under `include` means those cells alone.
+        only_includes = matrix.include and not named_toolkits(matrix)
+        default = [] if only_includes else [DeviceEntry(name="cpu"), DeviceEntry(name=AUTO)]
+        seen: dict[Device, tuple[Device, Location]] = {}
+        for index, entry in enumerate(flags.device or matrix.devices or default):
+            place = "--device" if flags.device else self.request.document.place(("devices", index))
+            for device in self._devices(entry, place, flagged):
+                if device not in seen or entry.name.lower() != AUTO:  # a named entry may add a price
+                    seen[device] = device, ("devices", index)
+        for device, origin in seen.values():
+            yield from ((device, toolkit, origin) for toolkit in flagged or [VENDORS[device.vendor].toolkit])
+
+    def _devices(self, entry: DeviceEntry, place: str, toolkits: list[Toolkit]) -> list[Device]:
+        assumed = VENDOR_OF[toolkits[0]] if len(toolkits) == 1 else None
+        devices = resolve_device(entry, place, self.request.matrix.cards, self.host, assumed)
+        driver = self.request.flags.driver
+        return [replace(device, driver=driver) if driver and device.vendor != "cpu" else device for device in devices]
+
+    def _cells_of(self, device: Device, toolkit: Toolkit, entry: Include | None) -> Iterator[Cell]:
+        matrix = self.request.matrix
+        top = Axes.model_construct(musa=matrix.musa) if toolkit == "musa" else matrix
+        axes = overlay(top, entry or Axes(), self.request.flags)
+        modes: list[str | None] = [*(entry.mode if entry and entry.mode else matrix.modes)]
+        for count, stack in enumerate(stacks_for(toolkit, axes, self.installed)):
+            if count == CELL_LIMIT:
+                raise InputError(f"The axes make over {CELL_LIMIT} stacks.", "Split the matrix.")
+            yield from (Cell(device, stack, mode=mode, python_is_default=not axes.python) for mode in modes or [None])
+
+    def _included(self, entry: Include, location: Location) -> Iterator[Cell]:
+        document, modes = self.request.document, self.request.matrix.modes
+        for mode in entry.mode:
+            if mode not in modes:
+                raise document.error((*location, "mode"), f"there is no mode `{mode}`.", "Add it under `modes`.")
+        toolkits = named_toolkits(entry)
+        beside = {name: getattr(entry, name) for name in ("count", "driver") if getattr(entry, name)}
+        for named in entry.device:
+            for device in self._devices(named.model_copy(update=beside), document.place(location), toolkits):
+                for toolkit in toolkits or [VENDORS[device.vendor].toolkit]:
+                    yield from (self._settle(c, [(location, entry)]) for c in self._cells_of(device, toolkit, entry))
+
+    def _settle(self, cell: Cell, included: list[Placed]) -> Cell:
+        matrix = self.request.matrix
+        layers: list[Placed] = [((), matrix)]
+        if cell.mode:
+            layers.append((("modes", cell.mode), matrix.modes[cell.mode]))
+        layers += included
+        layers += [(("overrides", i), rule) for i, rule in enumerate(matrix.overrides) if self._matches(rule.match, cell)]
+        return apply_layers(cell, layers, self.request)
+
+    def _matches(self, rule: Match, cell: Cell) -> bool:
+        versions = {**cell.stack.versions, "driver": cell.device.driver}
+        for name in (*Axes.model_fields, "driver"):
+            wanted, has = getattr(rule, name), versions.get(name)
+            if wanted and not (has and any(covers(one, has) or covers(has, one) for one in wanted)):
+                return False
+        if (rule.mode and cell.mode not in rule.mode) or (rule.count and cell.device.count not in rule.count):
+            return False
+        return not rule.device or any(self._is_device(name, cell.device) for name in rule.device)
+
+    def _is_device(self, name: str, device: Device) -> bool:
+        if name.lower() == AUTO:
+            return any(card.vendor != "cpu" and same_name(card.name, device.name) for card in self.host)
+        return names_card(name, device.name)

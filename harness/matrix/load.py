@@ -1,0 +1,91 @@
+"""Validate the file and the flags once, and turn a mistake into its place, cause and fix."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from harness.domain.errors import InputError
+from harness.domain.options import Options
+from harness.matrix.document import Document, Location, read_document
+from harness.matrix.schema import Flags, Matrix
+
+DEFAULT_FILE = Path("matrix.yaml")
+
+
+@dataclass(frozen=True)
+class Request:
+    matrix: Matrix
+    flags: Flags
+    document: Document
+    file: Path | None
+
+
+def load(options: Options) -> Request:
+    given = {name: getattr(options, name) for name in Flags.model_fields if getattr(options, name)}
+    try:
+        flags = Flags.model_validate({k: v if isinstance(v, str) else list(v) for k, v in given.items()})
+    except ValidationError as error:
+        details = error.errors()[0]
+        cause, fix = _explain(details, Flags)
+        raise InputError(f"--{str(details['loc'][0]).replace('_', '-')}: {cause}", fix) from None
+
+    file = Path(options.file) if options.file else DEFAULT_FILE if DEFAULT_FILE.exists() else None
+    document = read_document(file) if file else Document("flags", {})
+    try:
+        return Request(Matrix.model_validate(document.data), flags, document, file)
+    except ValidationError as error:
+        # A misspelt key first: it is often why another is missing.
+        details = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        raise document.error(_written(details["loc"], document), *_explain(details, Matrix)) from None
+
+
+def _written(location: Location, document: Document) -> Location:
+    """Without the steps that validation adds, such as the index of a single value that stands for a list."""
+    written: Location = ()
+    for step in location:
+        if (*written, step) in document.lines:
+            written = (*written, step)
+    return written
+
+
+def _models(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models(argument)
+
+
+def _keys_at(location: Location, model: type[BaseModel]) -> list[str]:
+    for step in location:
+        if step in model.model_fields:
+            model = next(_models(model.model_fields[str(step)].annotation), model)
+    return sorted(model.model_fields)
+
+
+def _explain(details: ErrorDetails, model: type[BaseModel]) -> tuple[str, str]:
+    kind, location, value = details["type"], details["loc"], details["input"]
+    key = next((step for step in reversed(location) if isinstance(step, str)), "the file")
+    if kind == "extra_forbidden":
+        keys = _keys_at(location[:-1], model)
+        close = difflib.get_close_matches(key, keys, n=1)
+        fix = f"Did you mean `{close[0]}`?" if close else f"The keys here are: {', '.join(keys)}."
+        if key.isdigit():
+            fix = "Write versions with a point, and several of them in [brackets]."
+        return f"`{key}` is not a key here.", fix
+    if kind == "missing":
+        return f"`{key}` is missing.", f"Add `{key}: ...` to this entry."
+    if value is None:
+        return f"`{key}` has no value.", "Give it one, or remove it."
+    if kind == "value_error":
+        cause, fix = details["ctx"]["error"].args
+        return cause, fix
+    if kind in ("model_type", "dict_type"):
+        return f"{key if not location else f'`{key}`'} must hold keys with values.", "Write them as `key: value`."
+    if kind == "string_type":
+        return f"`{key}` holds a list or a mapping where text belongs.", "Check the indentation; quote text with `: `."
+    return f"`{value}` is not a valid {key}.", details["msg"].replace("Input", "It", 1).split(", unable")[0] + "."

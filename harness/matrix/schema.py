@@ -1,0 +1,113 @@
+"""The shape of matrix.yaml."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from harness.domain.cell import VendorName
+from harness.matrix import values as v
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class RunSettings(Section):
+    env: dict[v.Variable, v.Text] = {}
+    checks: v.MaybeNone[v.Text] = []
+    dtype: v.Dtype | None = None
+    compile: bool = False
+    timeout: v.Seconds = 0
+
+
+class AllSettings(RunSettings):
+    base: v.Base | None = None
+    index: v.Index | None = None
+    packages: v.MaybeNone[v.Package] = []
+    setup: v.MaybeNone[v.Text] = []
+
+
+class Workaround(AllSettings):
+    note: Annotated[str, Field(min_length=1)]
+
+
+class Labels(Section):
+    name: v.Label | None = None
+    note: str | None = None
+    expect: Literal["pass", "fail"] | None = None
+    workaround: Workaround | None = None
+
+
+class Layer(AllSettings, Labels):
+    """Settings and labels, of which those that are written replace an earlier layer's."""
+
+
+class Mode(RunSettings):
+    note: str | None = None
+    expect: Literal["pass", "fail"] | None = None
+
+
+class Axes(Section):
+    python: v.Several[v.Python] = []
+    torch: v.Several[v.Torch] = []
+    cuda: v.Several[v.Cuda] = []
+    cudnn: v.Several[v.Cudnn] = []
+    rocm: v.Several[v.Rocm] = []
+    musa: v.Several[v.Musa] = []
+
+
+class DeviceEntry(Section):
+    name: v.CardName
+    count: v.Count = 1
+    driver: v.Driver | None = None
+    price: Annotated[float, Field(gt=0)] | None = None
+
+
+NamedDevice = Annotated[DeviceEntry, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)]
+
+
+class Match(Axes):
+    device: v.Several[v.CardName] = []
+    count: v.Several[v.Count] = []
+    driver: v.Several[v.Driver] = []
+    mode: v.Several[v.Label] = []
+
+
+class Include(Axes, Layer):
+    device: v.Several[NamedDevice]
+    count: v.Count | None = None
+    driver: v.Driver | None = None
+    mode: v.Several[v.Label] = []
+
+
+class Override(Layer):
+    match: Match
+
+
+def _vendor(text: object) -> object:
+    return {"moore threads": "musa", "mthreads": "musa"}.get(str(text).lower(), str(text).lower())
+
+
+class CardEntry(Section):
+    name: v.CardName
+    vendor: Annotated[VendorName, BeforeValidator(_vendor)]
+    architecture: str | None = None
+    memory: str | None = None
+
+
+class Matrix(Axes, Layer):
+    devices: v.Several[NamedDevice] = []
+    modes: dict[v.Label, Annotated[Mode, BeforeValidator(lambda value: value or {})]] = {}
+    exclude: v.MaybeNone[Match] = []
+    include: v.MaybeNone[Include] = []
+    overrides: v.MaybeNone[Override] = []
+    cards: v.MaybeNone[CardEntry] = []
+
+
+class Flags(Axes):
+    device: v.Several[NamedDevice] = []
+    driver: v.Driver | None = None
+    base_image: v.Base | None = None
+    os: Literal["linux", "windows"] | None = None
+    runner: Literal["auto", "docker", "venv", "current"]
+    profile: Literal["standard", "quick"]

@@ -1,0 +1,109 @@
+"""The values that a matrix or a flag may hold. A check raises ValueError(cause, fix)."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from harness.domain.cell import BUNDLED, NO_TORCH, slug
+from harness.domain.versions import line_of
+
+T = TypeVar("T")
+
+
+def _listed(value: object) -> object:
+    if value == []:
+        raise ValueError("the list is empty.", "Give it a value, or remove the key.")
+    return value if isinstance(value, list) else [value]
+
+
+def _version(example: str, prefix: str = "v", word: str | None = None, most: int = 3) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        text = text.strip().lower()
+        number = re.sub(rf"^({prefix})[ -]?", "", text)
+        if text == word or re.fullmatch(rf"[0-9]{{1,5}}(\.[0-9]{{1,5}}){{0,{most - 1}}}", number):
+            return word if word and text == word else number
+        if re.fullmatch(r"[\d.]+(, [\d.]+)+", text):
+            raise ValueError(f"`{text}` is several versions.", f"Write a list: [{text}], or repeat the flag.")
+        if re.fullmatch(r"\d+(,\d+)+", text):
+            raise ValueError(f"`{text}` has a comma.", f"Write {text.replace(',', '.')}.")
+        if "+" in text:
+            raise ValueError(f"`{text}` names a build.", "Give the bare version; `cuda` or `rocm` picks the build.")
+        raise ValueError(f"`{text}` is not a version.", f"Write one such as {example}{f', or {word}' if word else ''}.")
+
+    return check
+
+
+def _cuda(text: str) -> str:
+    """Builds differ by major and minor only."""
+    return line_of(_version("12.8", "v|cuda")(re.sub(r"(?i)^cu(\d\d)(\d)$", r"\1.\2", text.strip())))
+
+
+def _python(text: str) -> str:
+    version = line_of(_version("3.11", "v|python|py")(text))
+    if not re.fullmatch(r"3\.\d+", version):
+        raise ValueError(f"`{text}` is not a Python 3 version.", "Write major and minor, such as 3.11.")
+    return version
+
+
+def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} is not {what}.", fix)
+        return text
+
+    return AfterValidator(check)
+
+
+def _label(text: str) -> str:
+    if not 0 < len(slug(text)) <= 60:
+        raise ValueError(f"{text!r} cannot be part of an id.", "Use up to 60 letters, digits and hyphens.")
+    return slug(text)
+
+
+def _package(text: str) -> str:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a package.", "Write a name, or one like numpy==1.26.4.") from None
+    if requirement.url:
+        raise ValueError(f"{requirement.name} is given by address.", "Use pip's find-links setting, or `setup`.")
+    return str(requirement)
+
+
+def _dtype(text: str) -> str:
+    name = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}.get(text.lower(), text.lower())
+    if name not in ("fp32", "fp16", "bf16"):
+        raise ValueError(f"`{text}` is not a precision.", "Write fp32, fp16 or bf16.")
+    return name
+
+
+def _seconds(text: object) -> float:
+    found = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(s|m|min|h)?", str(text).strip())
+    if not found or not float(found[1]):
+        raise ValueError(f"`{text}` is not a time limit.", "Write seconds, or a time such as 90s, 20m or 2h.")
+    return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)
+
+
+Several = Annotated[list[T], BeforeValidator(_listed)]
+MaybeNone = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+Python = Annotated[str, AfterValidator(_python)]
+Torch = Annotated[str, AfterValidator(_version("2.8.0", "v|torch", NO_TORCH))]
+Cuda = Annotated[str, AfterValidator(_cuda)]
+Cudnn = Annotated[str, AfterValidator(_version("9.10", "v|cudnn", BUNDLED, most=4))]
+Rocm = Annotated[str, AfterValidator(_version("7.2", "v|rocm"))]
+Musa = Annotated[str, AfterValidator(_version("4.2.0", "v|rc|musa"))]
+Driver = Annotated[str, AfterValidator(_version("535.104.05", most=4))]
+Label = Annotated[str, AfterValidator(_label)]
+Package = Annotated[str, AfterValidator(_package)]
+Dtype = Annotated[str, AfterValidator(_dtype)]
+Seconds = Annotated[float, BeforeValidator(_seconds)]
+Count = Annotated[int, Field(ge=1, le=64)]
+CardName = Annotated[str, _matching(r"\w[\w .,()/+-]{0,79}", "a device's name", "Write one such as cpu or RTX 4090.")]
+Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and underscores.")]
+Text = Annotated[str, _matching(r"[^\x00]*", "plain text", "Remove the control character.")]
+Base = Annotated[str, _matching(r"[ -~]+", "an image's name", "Write one such as python:3.11-slim.")]
+Index = Annotated[str, _matching(r"[^\s-][^\n\r\x00]*", "an index", "Give its address, or a folder of wheels.")]

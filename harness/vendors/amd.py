@@ -1,0 +1,124 @@
+"""AMD cards. The kernel's KFD topology says which there are; AMD's tools give their names, or stand in for it."""
+
+import json
+import platform
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from harness.domain.errors import HostError
+from harness.domain.host import Card, PassThrough
+from harness.vendors.vendor import Vendor, tool_output, visible
+
+ROOT = Path("/")
+MALFORMED = (ValueError, KeyError, TypeError, AttributeError)
+
+
+def read(path: Path) -> str:
+    with suppress(OSError):  # in a container, the node of a card that was not passed in cannot be read
+        return path.read_text(errors="replace").strip()
+    return ""
+
+
+def card(index: int, name: str, target: str) -> Card:
+    """A generic name, or one that lists several models, would put a result in the wrong column: use the target."""
+    is_specific = "/" not in name and re.search(r"\d|VII", name)
+    driver = read(ROOT / "sys/module/amdgpu/version") or platform.release()  # the kernel's own has no version
+    return Card("amd", name.strip() if is_specific else target, index, target, driver)
+
+
+def marketing_name(render_minor: str) -> str:
+    device = ROOT / f"sys/class/drm/renderD{render_minor}/device"
+    number, revision = (read(device / name).removeprefix("0x") for name in ("device", "revision"))
+    table = read(ROOT / "opt/amdgpu/share/libdrm/amdgpu.ids") or read(ROOT / "usr/share/libdrm/amdgpu.ids")
+    row = re.search(rf"(?im)^{number},\s*{revision},\s*(.+)$", table) if number else None
+    return row[1] if row else read(device / "product_name")
+
+
+def from_kfd() -> list[Card]:
+    cards: list[Card] = []
+    for node in sorted(ROOT.glob("sys/class/kfd/kfd/topology/nodes/[0-9]*"), key=lambda path: int(path.name)):
+        values = dict(re.findall(r"(\w+) (\d+)", read(node / "properties")))
+        version, minor = int(values.get("gfx_target_version", 0)), values.get("drm_render_minor")
+        if version and minor:
+            target = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+            unique = int(values.get("unique_id", 0))
+            found = card(len(cards), marketing_name(minor), target)
+            uuid = f"GPU-{unique:016x}" if unique else None
+            cards.append(replace(found, render_node=f"/dev/dri/renderD{minor}", uuid=uuid))
+    return cards
+
+
+def from_amd_smi() -> list[tuple[str, str]]:
+    with suppress(*MALFORMED):
+        data = json.loads(tool_output("amd-smi", "static", "--asic", "--driver", "--json"))
+        rows = data["gpu_data"] if isinstance(data, dict) else data
+        return [(row["asic"]["market_name"], row["asic"]["target_graphics_version"]) for row in rows]
+    return []
+
+
+def from_rocminfo() -> list[tuple[str, str]]:
+    found = []
+    for agent in re.split(r"(?m)^\s*Agent \d+", tool_output("rocminfo"))[1:]:
+        # Reversed, so that the agent's own Name wins over its ISA's.
+        fields = dict(reversed(re.findall(r"(?m)^ *(\w[\w ]*): *(.*?) *$", agent)))
+        if fields.get("Device Type") == "GPU":
+            found.append((fields.get("Marketing Name", ""), fields.get("Name", "")))
+    return found
+
+
+def from_rocm_smi() -> list[tuple[str, str]]:
+    with suppress(*MALFORMED):
+        data = json.loads(tool_output("rocm-smi", "--showproductname", "--json"))
+        return [(row["Card Series"], row["GFX Version"]) for key, row in data.items() if key.startswith("card")]
+    return []
+
+
+def from_tools() -> list[Card]:
+    for source in (from_amd_smi, from_rocminfo, from_rocm_smi):
+        rows = source()
+        if rows and all(str(target).startswith("gfx") for _, target in rows):
+            return [card(index, str(name), target) for index, (name, target) in enumerate(rows)]
+    return []
+
+
+def detect() -> list[Card]:
+    cards = from_kfd()
+    if not cards:
+        cards = from_tools()
+    elif any(found.name == found.architecture for found in cards):
+        listed = from_tools()
+        for position, found in enumerate(cards):
+            # The tools may count in another order, so take a name only where the target leaves no doubt.
+            names = {other.name for other in listed if other.architecture == found.architecture}
+            if found.name == found.architecture and len(names) == 1:
+                cards[position] = replace(found, name=names.pop())
+    return visible(visible(cards, "ROCR_VISIBLE_DEVICES"), "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+
+
+def pass_through(card: Card) -> PassThrough:
+    files = ("/dev/kfd", card.render_node or "/dev/dri/renderD*")
+    missing = [file for file in files if not (ROOT / file.lstrip("/")).exists()]
+    if missing:
+        raise HostError(
+            f"{card.name} cannot be passed to a container: {missing[0]} was not found.",
+            "Load the amdgpu kernel driver. Under WSL2, which has no /dev/kfd, use --runner venv.",
+        )
+    # By number: the image may have no group called render.
+    groups = sorted({str((ROOT / file.lstrip("/")).stat().st_gid) for file in files})
+    return PassThrough(device_files=files, groups=tuple(groups))
+
+
+def select(card: Card) -> dict[str, str | None]:
+    chosen = card.uuid or str(card.index)
+    return {"ROCR_VISIBLE_DEVICES": chosen, "HIP_VISIBLE_DEVICES": None, "CUDA_VISIBLE_DEVICES": None}
+
+
+def witness(card: Card, env: Mapping[str, str]) -> dict[str, str | None]:
+    pretends = any(name.startswith("HSA_OVERRIDE_GFX_VERSION") for name in env)
+    return {} if pretends else {"device_architecture": card.architecture}
+
+
+VENDOR = Vendor("AMD", "rocm", detect, pass_through, select, witness)

@@ -1,0 +1,12 @@
+from harness.domain.host import Card, PassThrough
+from harness.vendors.vendor import Vendor
+
+VENDOR = Vendor(
+    label="CPU",
+    toolkit="cpu",
+    detect=lambda: [Card("cpu", "cpu")],
+    # A vendor's base image may ask its runtime for every card.
+    pass_through=lambda _: PassThrough(env={"NVIDIA_VISIBLE_DEVICES": "void", "MTHREADS_VISIBLE_DEVICES": ""}),
+    select=lambda _: {"CUDA_VISIBLE_DEVICES": "-1"},
+    witness=lambda _card, _env: {},
+)
