@@ -1,0 +1,38 @@
+"""gpumatrix: does this GPU, driver and software stack train and generate correctly, and how fast?
+
+The names below are the whole public API. They load on first use, which keeps `gpumatrix --help` quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.domain.errors import GpumatrixError as GpumatrixError
+    from harness.domain.options import Options as Options
+    from harness.domain.result import Result as Result
+    from harness.jobs.clean import clean as clean
+    from harness.jobs.dockerfile import export_dockerfiles as export_dockerfiles
+    from harness.jobs.plan import plan as plan
+    from harness.jobs.report import render_report as render_report
+    from harness.jobs.run import build as build
+    from harness.jobs.run import run as run
+
+_HOMES = {
+    "GpumatrixError": "domain.errors",
+    "Options": "domain.options",
+    "Result": "domain.result",
+    "build": "jobs.run",
+    "clean": "jobs.clean",
+    "export_dockerfiles": "jobs.dockerfile",
+    "plan": "jobs.plan",
+    "render_report": "jobs.report",
+    "run": "jobs.run",
+}
+__all__ = list(_HOMES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'harness' has no attribute {name!r}")
+        return getattr(import_module(f"harness.{_HOMES[name]}"), name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-# Everything that we put in the cache; `clean` touches nothing else there.
+OURS = ".gpumatrix"  # marks a folder that we made: GPUMATRIX_CACHE may point at one that holds other things
 ENVIRONMENTS, SCRATCH = "environments", "scratch"
 WHEELS, PINS, WEIGHTS = "wheels", "pins", "weights"
 LOCKS = "locks"
@@ -20,7 +20,9 @@ def cache_root() -> Path:
 
 def cache_folder(name: str) -> Path:
     folder = cache_root() / name
-    folder.mkdir(parents=True, exist_ok=True)
+    if not folder.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / OURS).touch()
     return folder
 
 

@@ -1,14 +1,25 @@
 """How jobs tell a person what is happening."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.domain.result import Result
+
 
 class Progress:
     """Silent by default; the command line draws it."""
 
     def say(self, text: str) -> None:
-        """A line that stays: a decision or an outcome."""
+        """A line that stays."""
+
+    def starting(self, title: str) -> None:
+        """A new piece of work, such as a cell."""
 
     def doing(self, text: str) -> None:
-        """The step under way, replaced by the next."""
+        """Its step under way."""
 
     def detail(self, text: str) -> None:
         """A fast-changing remark on that step, such as bytes received."""
+
+    def finished(self, result: "Result") -> None:
+        """A cell's result, already stored."""

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench gpu-check
+
+run: .venv/.run
+	$(BIN)/gpumatrix run $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.dev
+	$(BIN)/python benchmarks/against_transformers.py
+
+# Installs and downloads nothing, so it also works on a GPU machine without a network.
+gpu-check:
+	$(PYTHON) -m pytest -m gpu --require-gpu $(ARGS)
+	$(PYTHON) -m harness run -f examples/this-host.yaml --runner current --offline
+
+.venv/.python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpumatrix needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -m venv .venv || { echo "Python's venv module is incomplete; on Debian and Ubuntu, install python3-venv."; exit 1; }
+	touch $@
+
+.venv/.run: pyproject.toml .venv/.python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml .venv/.python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@ .venv/.run

@@ -1,0 +1,47 @@
+"""Calls to uv."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from harness.builds.cache import WHEELS, cache_folder
+from harness.builds.sources import Sources
+from harness.domain.execution import Log
+
+
+class UvError(Exception):
+    @property
+    def summary(self) -> str:
+        """uv's message on one line, without the echoes in the middle of a long chain of causes."""
+        text = str(self)
+        lines = [line.strip().removeprefix("cause: ") for line in text[max(text.find("error:"), 0) :].splitlines()]
+        lines = [line.removeprefix("error: ").rstrip(".") for line in lines if line]
+        return ": ".join(lines if len(lines) < 5 else [*lines[:2], lines[-1]])[:1000]
+
+
+def uv(*arguments: str, sources: Sources, offline: bool, log: Log, stdin: str = "") -> str:
+    """Its standard output. Its remarks go to the log as they come."""
+    env = sources.env | {"UV_CACHE_DIR": str(cache_folder(WHEELS)), "NO_COLOR": "1", "UV_NO_WRAP": "1"}
+    command = [find_uv_bin(), *arguments, *(["--offline"] if offline else [])]
+    # In an empty folder, so that no project around us lends its settings or its environment.
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
+        given.write(stdin.encode())
+        given.seek(0)
+        process = subprocess.Popen(command, cwd=Path(folder), env=env, stdin=given, stdout=output, stderr=subprocess.PIPE)
+        remarks = []
+        with process:
+            try:
+                for raw in process.stderr or ():
+                    remarks.append(raw.decode(errors="replace"))
+                    log.write(remarks[-1])
+                    if remarks[-1].lstrip().startswith("Download"):
+                        log.progress.detail(remarks[-1].strip())
+            except BaseException:
+                process.kill()
+                raise
+        if process.returncode:
+            raise UvError("".join(remarks))
+        output.seek(0)
+        return output.read().decode(errors="replace")

@@ -1,0 +1,154 @@
+"""A stack to pinned wheels, and those wheels to installed files. All of it happens on the host."""
+
+import json
+import platform
+import re
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from harness.builds.cache import PINS, cache_folder, digest, lock
+from harness.builds.sources import Sources, host_sources
+from harness.builds.uv import UvError, uv
+from harness.catalog.torch_builds import is_pypi_default, pytorch_index, release_of, variant
+from harness.domain.cell import BUNDLED, Cell, Stack
+from harness.domain.errors import GpumatrixError, HostError, StackError
+from harness.domain.execution import Log
+from harness.domain.versions import parts
+
+WORKLOAD = ["tiktoken", "safetensors", "pytest>=8.1", "pytest-benchmark>=4", "pip"]
+# Wheels only, so that no package's code runs on the host. The best version on any index wins, as with pip.
+POLICY = ("--only-binary", ":all:", "--index-strategy", "unsafe-best-match")
+NETWORK_FIX = "Check the network and pip's index, proxy and certificate settings."
+
+Pins = dict[str, str]  # a package's name to its requirement, with hashes where the index gives them
+
+
+@dataclass(frozen=True)
+class Target:
+    """The Python that wheels are for."""
+
+    python: str
+    machine: str = "x86_64"
+    glibc: str | None = "2.28"
+    interpreter: str | None = None  # one on this host, whose own platform then counts
+
+    @property
+    def arguments(self) -> list[str]:
+        if self.interpreter:
+            return ["--python", self.interpreter]
+        minor = parts(self.glibc or "2.28")[1]
+        level = 17 if minor < 28 else 28 if minor < 31 else min(minor, 40)  # the levels that uv knows
+        system = f"{self.machine}-manylinux_2_{level}"
+        return ["--python", sys.executable, "--python-version", self.python, "--python-platform", system]
+
+    @classmethod
+    def on_host(cls, python: str, interpreter: str) -> "Target":
+        return cls(python, platform.machine(), None, interpreter)
+
+
+@dataclass(frozen=True)
+class Wheels:
+    layers: dict[str, Pins]  # torch, cudnn, packages: from the most widely shared to the least
+    index: str | None  # needed besides the host's own
+
+
+@dataclass(frozen=True)
+class Wheelhouse:
+    target: Target
+    offline: bool
+    log: Log
+
+    def resolve(self, cell: Cell) -> Wheels:
+        stack, packages = cell.stack, list(cell.settings.packages)
+        if stack.toolkit == "musa":
+            pins = self._pins([*WORKLOAD, *packages], cell.settings.index)
+            # The base's torch, and the NumPy that it was built for, must not be shadowed.
+            kept = {name: pin for name, pin in pins.items() if not re.match(r"(torch|numpy|triton)$|nvidia-|cuda-", name)}
+            return Wheels({"packages": kept}, cell.settings.index)
+
+        torch, index = self._torch(stack, cell.settings.index)
+        core = [torch.split()[0], "numpy<2" if parts(stack.torch) < (2, 3) else "numpy", *WORKLOAD]
+        shared = self._pins(core, index)
+        pins = (self._pins([*core, *packages], index) if packages else shared) | {"torch": torch}
+        cudnn = {name: pins.pop(name) for name in list(pins) if re.fullmatch(r"nvidia-cudnn-cu\d+", name)}
+        if stack.cudnn not in (None, BUNDLED):
+            # On its own, because torch pins its cuDNN with ==.
+            wanted = f"nvidia-cudnn-cu{parts(stack.toolkit_version)[0]}=={stack.cudnn}.*"
+            cudnn = self._pins([wanted], cell.settings.index, "--no-deps")
+        layers = {
+            "torch": {name: pin for name, pin in pins.items() if name in shared},
+            "cudnn": cudnn,
+            "packages": {name: pin for name, pin in pins.items() if name not in shared},
+        }
+        return Wheels({name: layer for name, layer in layers.items() if layer}, index)
+
+    def install(self, pins: Pins, index: str | None, *where: str) -> None:
+        sources = _sources(index)
+        arguments = ("pip", "install", "-r", "-", "--no-deps", *POLICY, *self.target.arguments, *sources.arguments)
+        try:
+            uv(*arguments, *where, stdin="\n".join(pins.values()), sources=sources, offline=self.offline, log=self.log)
+        except UvError as error:
+            fix = "Run once without --offline." if self.offline else f"{NETWORK_FIX} Check the free disk space too."
+            fix += " If the index has dropped a file, `gpumatrix clean --downloads` forgets the pins."
+            raise HostError(f"Could not fetch the wheels: {error.summary}.", fix) from error
+
+    def _torch(self, stack: Stack, own_index: str | None) -> tuple[str, str | None]:
+        """torch's pin, and the index that has it if the host's own sources do not."""
+        short = len(parts(stack.torch)) < 3 and not release_of(stack.torch)
+        loose = f"torch=={stack.torch}.*" if short else f"torch=={stack.torch}"
+        labelled = [] if short else [f"torch==={stack.torch}+{variant(stack)}"]
+        system = sys.platform if self.target.interpreter else "linux"
+        places: list[tuple[str, str | None]]
+        if own_index:
+            places = [(requirement, own_index) for requirement in (*labelled, loose)]
+        elif is_pypi_default(stack, system, self.target.machine):
+            places = [(loose if short else f"torch==={stack.torch}", None)]  # == would also take a +cpu build
+        else:
+            places = [(r, None) for r in labelled] + [(r, pytorch_index(stack)) for r in labelled or [loose]]
+        # A place that has answered before goes first, so that a second run asks nobody.
+        places.sort(key=lambda place: not self._file([place[0]], place[1], ("--no-deps",), alone=True).exists())
+        for requirement, index in places:
+            try:
+                return self._pins([requirement], index, "--no-deps", alone=True)["torch"], index
+            except GpumatrixError as error:
+                cause = error.cause
+        raise HostError(
+            f"Could not find the {variant(stack)} build of torch {stack.torch} for Python {self.target.python}. {cause}",
+            f"{NETWORK_FIX} Or name a mirror or a folder of wheels in `index`, or choose a build that they offer.",
+        )
+
+    def _file(self, requirements: list[str], index: str | None, flags: tuple[str, ...], alone: bool) -> Path:
+        return cache_folder(PINS) / f"{digest(requirements, index, flags, alone, asdict(self.target))}.json"
+
+    def _pins(self, requirements: list[str], index: str | None, *flags: str, alone: bool = False) -> Pins:
+        """Resolved once and kept, so that a new release of some dependency does not rebuild every image."""
+        file = self._file(requirements, index, flags, alone)
+        with lock(file.stem):
+            if not file.exists():
+                self.log.step(f"resolving {requirements[0]}")
+                pins = self._compile(requirements, _sources(index, alone), flags)
+                file.with_suffix(".part").write_text(json.dumps(pins))
+                file.with_suffix(".part").replace(file)
+            return dict(json.loads(file.read_text()))
+
+    def _compile(self, requirements: list[str], sources: Sources, flags: tuple[str, ...]) -> Pins:
+        arguments = ("pip", "compile", "-", "--no-header", "--no-annotate", "--generate-hashes", *POLICY, *flags)
+        arguments += (*self.target.arguments, *sources.arguments)
+        try:
+            text = uv(*arguments, stdin="\n".join(requirements), sources=sources, offline=self.offline, log=self.log)
+        except UvError as error:
+            cause = f"{error.summary}."
+            if self.offline:
+                raise HostError(f"Not in the cache: {cause}", "Run once without --offline.") from error
+            # Only an index that knows the package can show that its versions do not fit.
+            if "No solution" in str(error) and not re.search(r"not found in the|could not be queried", str(error)):
+                raise StackError(cause, "Choose versions that exist and fit together.") from error
+            raise HostError(cause, f"Check the names in `packages`. {NETWORK_FIX}") from error
+        found = re.findall(r"(?m)^([\w.-]+)==(\S+)(.*)$", text.replace("\\\n", ""))
+        return {name: " ".join([f"{name}==={version}", *hashes.split()]) for name, version, hashes in found}
+
+
+def _sources(index: str | None, alone: bool = False) -> Sources:
+    sources = host_sources()
+    return sources if index is None else sources.only(index) if alone else sources.also(index)

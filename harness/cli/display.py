@@ -1,0 +1,113 @@
+"""Live progress on standard error, and the closing tables on standard output."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from harness.domain.execution import plain
+from harness.domain.progress import Progress
+from harness.domain.result import PlannedCell, Result
+from harness.report.wording import STATUSES, rate
+from harness.results.privacy import scrub
+
+QUIET_SECONDS = 10  # between details in a plain log
+
+
+def _console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 1000  # never fold an id in a log
+    return console
+
+
+class Display(Progress):
+    """One changing line on a terminal; a line per step elsewhere."""
+
+    def __init__(self) -> None:
+        self.console, self.spinner = _console(stderr=True), Spinner("line")
+        self.title, self.step, self.printed = "", "", 0.0
+
+    def say(self, text: str) -> None:
+        self.console.print(scrub(plain(text), {}), soft_wrap=True)
+
+    def starting(self, title: str) -> None:
+        self.title, self.step = title, ""
+        self.spinner.update(text=Text(title))
+
+    def doing(self, text: str) -> None:
+        self.step, self.printed = text, 0.0
+        self.detail("")
+
+    def detail(self, text: str) -> None:
+        line = plain(": ".join(part for part in (self.title, self.step, text) if part))
+        if self.console.is_terminal:
+            self.spinner.update(text=Text(line))
+        elif time.monotonic() - self.printed > QUIET_SECONDS or not self.printed:
+            self.printed = time.monotonic()
+            self.say(line)
+
+    def finished(self, result: Result) -> None:
+        self.console.print(Text.assemble(f"{self.title}: ", _status(result)), soft_wrap=True)
+
+
+@contextmanager
+def live_progress() -> Iterator[Progress]:
+    display = Display()
+    if display.console.is_terminal:
+        with Live(display.spinner, console=display.console, transient=True, redirect_stdout=False):
+            yield display
+    else:
+        yield display
+
+
+def _status(result: Result) -> Text:
+    expected = " (expected)" if result.expect == "fail" and result.status in ("fail", "incompatible") else ""
+    return Text(result.status + expected, STATUSES[result.status].colour)
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold", justify="right" if heading.endswith("/s") else "left")
+    return table
+
+
+def _print_with_notes(table: Table, notes: dict[str, int], closing: str) -> None:
+    console = _console()
+    console.print(table)
+    console.print()
+    for note, number in notes.items():
+        console.print(f"[{number}] {note}", soft_wrap=True)
+    console.print(closing, soft_wrap=True)
+
+
+def _mark(notes: dict[str, int], texts: Sequence[str]) -> str:
+    return " ".join(f"[{notes.setdefault(text, len(notes) + 1)}]" for text in texts)
+
+
+def show_plan(cells: Sequence[PlannedCell]) -> None:
+    table, notes = _table("Cell", "Prediction", ""), dict[str, int]()
+    for cell in cells:
+        style = "magenta" if cell.prediction == "incompatible" else "dim"
+        table.add_row(cell.id, Text(cell.prediction, style), _mark(notes, cell.reasons))
+    _print_with_notes(table, notes, f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}; nothing was run.")
+
+
+def show_results(results: Sequence[Result], report: str) -> None:
+    speeds = ("train", "generate") if any(result.benchmarks for result in results) else ()
+    table, notes = _table("Cell", "Status", *(f"{name}/s" for name in speeds), ""), dict[str, int]()
+    for result in results:
+        rates = {benchmark.name: rate(benchmark.tokens_per_second) for benchmark in result.benchmarks}
+        texts = [f"{finding.cause}\n    Fix: {finding.fix}" for finding in result.findings]
+        if result.status == "built":
+            texts.append("Loaded " + ", ".join(f"{name} {version}" for name, version in result.loaded.items()) + ".")
+        if result.benchmarks and result.weights == "seeded":
+            texts.append(f"The {result.profile} profile, with seeded weights.")
+        table.add_row(result.id, _status(result), *(rates.get(name, "") for name in speeds), _mark(notes, texts))
+    _print_with_notes(table, notes, ("Speeds are in tokens per second. " if speeds else "") + f"Report: {report}")

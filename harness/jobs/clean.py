@@ -1,0 +1,36 @@
+"""`clean`: remove only what we made. Results are never touched."""
+
+import shutil
+import stat
+from pathlib import Path
+
+from harness.builds.cache import ENVIRONMENTS, OURS, PINS, SCRATCH, WEIGHTS, WHEELS, cache_root
+from harness.domain.errors import HostError
+from harness.domain.progress import Progress
+from harness.runners.docker.cleanup import clean_engine
+from harness.runners.docker.engine import Engine
+
+
+def clean(*, downloads: bool = False, dry_run: bool = False, progress: Progress | None = None) -> list[str]:
+    """Remove our containers, images, volumes and environments, and with `downloads` the wheels and weights too."""
+    progress, removed = progress or Progress(), []
+    try:
+        engine = Engine()
+    except HostError:
+        progress.say("No Docker engine answers, so no image was looked for.")
+    else:
+        removed += clean_engine(engine, dry_run)
+    for name in (ENVIRONMENTS, SCRATCH, *((WHEELS, PINS, WEIGHTS) if downloads else ())):
+        folder = cache_root() / name
+        if (folder / OURS).exists() and len(list(folder.iterdir())) > 1:
+            removed.append(f"folder {folder}")
+            if not dry_run:
+                _remove(folder)
+    return removed
+
+
+def _remove(folder: Path) -> None:
+    for path in folder.iterdir():
+        if path.is_file() and not path.is_symlink():
+            path.chmod(stat.S_IWRITE)  # Windows will not delete the read-only weights
+    shutil.rmtree(folder)

@@ -1,0 +1,81 @@
+"""`dockerfile`: export contexts that build with plain `docker build`."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from harness.builds.recipe import Recipe, make_recipe
+from harness.builds.wheels import Target, Wheelhouse
+from harness.domain.cell import FROM_BASE, Cell
+from harness.domain.errors import GpumatrixError, HostError, InputError, StackError
+from harness.domain.execution import Log
+from harness.domain.options import Options
+from harness.domain.progress import Progress
+from harness.jobs.admission import refuse_unsupported
+from harness.jobs.plan import make_plan
+from harness.results.privacy import scrub
+from harness.runners.docker.bases import Bases, default_base
+from harness.runners.docker.engine import Engine
+
+
+def export_dockerfiles(options: Options, *, progress: Progress | None = None) -> list[Path]:
+    """Write each image's context and return the folders: `out` itself for one image, else a folder each in it."""
+    progress = progress or Progress()
+    plan, out = make_plan(options, progress), Path(options.out or "context")
+    images: dict[tuple[object, ...], Cell] = {}
+    for cell in plan.cells:
+        forecast = plan.forecast(cell)
+        if forecast.prediction == "incompatible" and not options.force:
+            progress.say(f"{cell.id} is incompatible: {forecast.reason} {forecast.fix}")
+        else:
+            images.setdefault(cell.image_key, cell)
+    if not images:
+        raise (StackError if plan.cells else HostError)("There is no image to export.", "See `gpumatrix plan`.")
+    folders = {key: out if len(images) == 1 else out / cell.id for key, cell in images.items()}
+    for folder in folders.values():
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise InputError(f"{folder} is not an empty folder.", "Remove it, or name a new one with --out.")
+
+    bases, failures = None, []
+    with suppress(HostError):
+        bases = Bases(Engine(), options.offline)
+    for key, cell in images.items():
+        progress.starting(cell.id)
+        try:
+            _write(_recipe(cell, key in plan.compiling, bases, options.offline, Log(progress)), folders[key])
+            progress.say(f"docker build {folders[key]}")
+        except GpumatrixError as error:
+            failures.append(type(error)(scrub(f"{cell.id}: {error.cause}", cell.settings.env), error.fix))
+    for failure in failures[:-1]:
+        progress.say(str(failure))
+    if failures:
+        raise failures[-1]
+    return list(folders.values())
+
+
+def _recipe(cell: Cell, compiler: bool, bases: Bases | None, offline: bool, log: Log) -> Recipe:
+    refuse_unsupported(cell, on_device=False)
+    if bases:
+        try:
+            cell, base = bases.for_cell(cell, log)
+            return make_recipe(cell, base.name, compiler, Wheelhouse(base.target, offline, log))
+        except HostError as error:
+            if not any(error is failure for failure in bases.failures.values()):
+                raise
+    # The base cannot be asked, so take the cell's word. The Dockerfile checks the Python when it is built.
+    name = cell.settings.base or default_base(cell)
+    if cell.stack.python == FROM_BASE:
+        raise InputError(f"No engine can tell which Python {name} has.", "Name it with --python.")
+    return make_recipe(cell, name, compiler, Wheelhouse(Target(cell.stack.python), offline, log))
+
+
+def _write(recipe: Recipe, folder: Path) -> None:
+    """Whole or not at all."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        staging = Path(name).absolute()
+        for layer in recipe.layers:
+            recipe.stage(layer, staging, copy=True)
+        (staging / "Dockerfile").write_text(recipe.dockerfile, encoding="utf-8", newline="\n")
+        for path in list(staging.iterdir()):
+            path.rename(folder / path.name)

@@ -1,0 +1,69 @@
+"""`plan`: the cells, with predictions."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from harness.advice.prediction import Forecast, predict
+from harness.domain.cell import Cell, Stack
+from harness.domain.errors import InputError
+from harness.domain.host import Card
+from harness.domain.options import Options
+from harness.domain.progress import Progress
+from harness.domain.result import PlannedCell
+from harness.matrix.expand import Expansion
+from harness.matrix.load import load
+from harness.vendors import find_cards
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: list[Cell]
+    cards: list[Card]
+    file: Path | None
+    compiling: set[tuple[object, ...]]  # the images that need a compiler, whichever cells --only picks
+    installed: Stack | None
+
+    def forecast(self, cell: Cell) -> Forecast:
+        if cell.stack == self.installed:  # it exists, whatever the catalog says
+            return Forecast("unknown", "This stack is installed here; only a run can tell more.")
+        return predict(cell)
+
+
+def make_plan(options: Options, progress: Progress, to_run: bool = False) -> Plan:
+    request, cards, installed = load(options), find_cards(), None
+    if options.runner == "current":
+        from harness.runners.current import installed_stack
+
+        installed = installed_stack()
+    every = Expansion(request, cards, to_run, installed).cells()
+    if not every:
+        progress.say("There are no cells: `auto` found no GPU on this host, or `exclude` removed them all.")
+    patterns = [options.only] if isinstance(options.only, str) else options.only
+    for pattern in patterns:
+        if every and not any(fnmatchcase(cell.id, pattern.lower()) for cell in every):
+            raise InputError(
+                f"--only: `{pattern}` matches no cell.",
+                f"It must match a whole id, such as {every[0].id}; use * for the rest. `gpumatrix plan` lists them.",
+            )
+    cells = [cell for cell in every if not patterns or any(fnmatchcase(cell.id, p.lower()) for p in patterns)]
+    return Plan(cells, cards, request.file, {cell.image_key for cell in every if cell.settings.compile}, installed)
+
+
+def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedCell]:
+    """List the cells. Needs no engine, network or GPU."""
+    planned = make_plan(options, progress or Progress())
+    return [
+        PlannedCell(
+            id=cell.id,
+            device=cell.device.name,
+            count=cell.device.count,
+            driver=cell.device.driver,
+            mode=cell.mode,
+            prediction=forecast.prediction,
+            reasons=[f"{forecast.reason} {forecast.fix}".strip()],
+            **cell.stack.versions,
+        )
+        for cell in planned.cells
+        for forecast in [planned.forecast(cell)]
+    ]

@@ -1,0 +1,103 @@
+"""Put one cell's verdict and circumstances together as a result."""
+
+import os
+import shlex
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from harness.advice.prediction import Forecast
+from harness.domain.cell import Cell
+from harness.domain.execution import plain
+from harness.domain.host import Card
+from harness.domain.options import Options
+from harness.domain.result import Result, StoredSettings
+from harness.results.evidence import Facts
+from harness.results.privacy import host_id, public_env, scrub
+from harness.results.verdict import Verdict
+from harness.runners.runner import Environment, Launch, workload_hash
+
+SELECTING = ("device", "python", "torch", "cuda", "cudnn", "rocm", "musa", "driver", "os", "base_image")
+
+
+@dataclass
+class Attempt:
+    """What is known of a cell so far, so that a failure at any stage still has its circumstances."""
+
+    cell: Cell
+    forecast: Forecast
+    stage: str = "build"
+    card: Card | None = None
+    runner: str | None = None
+    environment: Environment | None = None
+    launch: Launch | None = None
+    facts: Facts = field(default_factory=Facts)
+
+
+def reproduce_command(command: str, options: Options, file: Path | None, cell_id: str, runner: str | None) -> str:
+    words = ["gpumatrix", command]
+    if file:
+        with suppress(ValueError):  # on another drive
+            file = Path(os.path.relpath(file))
+        words += ["-f", str(file)]
+    for name in SELECTING:
+        given = getattr(options, name) or []
+        for value in [given] if isinstance(given, str) else given:
+            words += [f"--{name.replace('_', '-')}", value]
+    words += ["--only", cell_id]
+    if (runner or options.runner) != "auto":
+        words += ["--runner", runner or options.runner]
+    if options.profile != "standard":
+        words += ["--profile", options.profile]
+    return shlex.join(words + [f"--{name}" for name in ("offline", "force") if getattr(options, name)])
+
+
+def make_result(attempt: Attempt, verdict: Verdict, reproduce: str) -> Result:
+    cell, environment, launch = attempt.cell, attempt.environment, attempt.launch
+    settings = asdict(cell.settings) | {
+        "env": public_env(cell.settings.env),
+        "checks": [path.name for path in cell.settings.checks],
+    }
+    on_device = launch if launch and launch.card else None
+    result = Result(
+        id=cell.id,
+        time=datetime.now(UTC),
+        host=host_id(),
+        runner=attempt.runner,
+        image=environment.image if environment else None,
+        image_id=environment.id if environment else None,
+        device=cell.device.name,
+        vendor=cell.device.vendor,
+        count=cell.device.count,
+        price=cell.device.price,
+        declared_driver=cell.device.driver,
+        driver=attempt.card.driver if attempt.card else None,
+        mode=cell.mode,
+        name=cell.name,
+        note=cell.note,
+        expect=cell.expect,
+        workaround=cell.workaround,
+        settings=StoredSettings(**settings),
+        prediction=attempt.forecast.prediction,
+        reasons=[attempt.forecast.reason],
+        declared=cell.stack.versions,
+        profile=on_device.profile if on_device else None,
+        weights=("published" if on_device.weights else "seeded") if on_device else None,
+        workload=workload_hash() if launch else None,
+        reproduce=reproduce,
+        **vars(verdict),
+        **vars(attempt.facts),
+    )
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: cleaned(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [cleaned(item) for item in value]
+        return scrub(plain(value), cell.settings.env) if isinstance(value, str) else value
+
+    data = result.model_dump()
+    free_text = ("settings", "note", "workaround", "findings", "checks", "libraries", "sample", "reproduce")
+    return Result.model_validate(data | {name: cleaned(data[name]) for name in free_text})

@@ -1,0 +1,114 @@
+"""`run` and `build`: take each cell through its stages, and store its result before the next begins."""
+
+import traceback
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from harness.builds.weights import published_weights
+from harness.domain.errors import GpumatrixError, HostError, StackError
+from harness.domain.execution import Log
+from harness.domain.options import Options
+from harness.domain.progress import Progress
+from harness.domain.result import Finding, Result
+from harness.jobs.admission import find_card, refuse_unsupported
+from harness.jobs.plan import Plan, make_plan
+from harness.jobs.record import Attempt, make_result, reproduce_command
+from harness.jobs.report import render_report
+from harness.results.evidence import read_evidence
+from harness.results.privacy import scrub
+from harness.results.store import results_folder, save
+from harness.results.verdict import Verdict, judge
+from harness.runners.choice import Runners
+from harness.runners.runner import Launch
+
+
+def run(options: Options, *, progress: Progress | None = None) -> list[Result]:
+    """Build, check and benchmark the cells that this host has devices for; store the results; render the report."""
+    return _drive("run", options, progress or Progress())
+
+
+def build(options: Options, *, progress: Progress | None = None) -> list[Result]:
+    """Like `run`, but only what needs no device: cells end `built` at best."""
+    return _drive("build", options, progress or Progress())
+
+
+def _drive(command: str, options: Options, progress: Progress) -> list[Result]:
+    plan = make_plan(options, progress, to_run=command == "run")
+    folder = results_folder(options.output_folder)
+    driver = Driver(command == "run", options, plan, Runners(options.runner, options.offline), progress)
+    results: list[Result] = []
+    try:
+        for number, cell in enumerate(plan.cells, 1):
+            progress.starting(f"[{number}/{len(plan.cells)}] {cell.id}")
+            attempt, log = Attempt(cell, plan.forecast(cell)), Log(progress)
+            verdict = driver.contain(attempt, log)
+            reproduce = reproduce_command(command, options, plan.file, cell.id, attempt.runner)
+            results.append(make_result(attempt, verdict, reproduce))
+            save(folder, results[-1], scrub(log.text(), cell.settings.env))
+            progress.finished(results[-1])
+    finally:  # after Ctrl-C too, so that the page holds what was done
+        progress.starting("rendering the report")
+        render_report(options.output_folder, progress=progress)
+    return results
+
+
+@dataclass
+class Driver:
+    on_device: bool
+    options: Options
+    plan: Plan
+    runners: Runners
+    progress: Progress
+
+    def contain(self, attempt: Attempt, log: Log) -> Verdict:
+        """One bad cell never stops the others."""
+        try:
+            return self._try(attempt, log)
+        except GpumatrixError as error:
+            failure = error
+        except OSError as error:
+            failure = HostError(str(error), "Check the disk's free space and the folder's permissions.")
+        except Exception as error:
+            log.write(traceback.format_exc())
+            failure = HostError(f"Unexpected {error!r}", "This is a fault in gpumatrix; please report it with the log.")
+        log.write(f"{failure.cause}\n")
+        finding = Finding(cause=failure.cause, fix=failure.fix)
+        return Verdict("fail" if isinstance(failure, StackError) else "error", attempt.stage, [finding])
+
+    def _try(self, attempt: Attempt, log: Log) -> Verdict:
+        planned, forecast = attempt.cell, attempt.forecast
+        if forecast.prediction == "incompatible" and not self.options.force:
+            return Verdict("incompatible", findings=[Finding(cause=forecast.reason, fix=forecast.fix)])
+        if self.on_device:
+            found = find_card(planned, self.plan.cards, self.options.os)
+            if isinstance(found, Finding):
+                return Verdict("untested", findings=[found])
+            attempt.card = found
+        refuse_unsupported(planned, self.on_device)
+
+        runner = self.runners.choose(planned, log)
+        attempt.runner = runner.name
+        attempt.cell = cell = runner.accept(planned, log)
+        attempt.environment = runner.prepare(cell, planned.image_key in self.plan.compiling, log)
+
+        attempt.stage = "run"
+        weights = self._weights if self.on_device and self.options.profile == "standard" else None
+        if isinstance(weights, HostError):
+            raise weights
+        attempt.launch = Launch(cell, attempt.card, self.options.profile, weights)
+        log.step("starting the checks")
+        execution = runner.execute(attempt.environment, attempt.launch, log)
+        evidence = read_evidence(execution.events)
+        attempt.facts = evidence.facts
+        return judge(cell, self.on_device, execution, evidence)
+
+    @cached_property
+    def _weights(self) -> Path | HostError | None:
+        try:
+            weights = published_weights(self.options.offline, self.progress)
+        except HostError as error:
+            return error
+        if weights is None:
+            self.progress.say("The published weights are not cached, so --offline runs a seeded 124M model.")
+        return weights

@@ -1,0 +1,31 @@
+"""Which of the stored results stand for today."""
+
+from harness.domain.result import PASSING, Result
+from harness.results.store import Stored
+
+EVIDENCE = (*PASSING, "fail", "built")
+
+
+def _replaces(new: Result, old: Result) -> bool:
+    if new.profile is None and old.profile is not None:
+        # A build says nothing of the device, so it replaces a run only when it finds the stack broken.
+        return new.status == "fail"
+    return old.profile is None or (new.profile, new.weights) == (old.profile, old.weights)
+
+
+def latest(stored: list[Stored]) -> list[Stored]:
+    """From results in time order: each cell's newest evidence per host and profile, else its newest result."""
+    evidence: dict[tuple[str, str], list[Stored]] = {}
+    otherwise: dict[str, Stored] = {}
+    for item in stored:
+        new = item.result
+        if new.status not in EVIDENCE:
+            otherwise[new.id] = item
+            continue
+        standing = evidence.get((new.id, new.host), [])
+        kept = [old for old in standing if not _replaces(new, old.result)]
+        adds_nothing = new.status == "built" and any(old.result.status in PASSING for old in kept)
+        evidence[new.id, new.host] = kept if adds_nothing else [*kept, item]
+    measured = {cell for cell, _ in evidence}
+    shown = [item for items in evidence.values() for item in items]
+    return shown + [item for cell, item in otherwise.items() if cell not in measured]

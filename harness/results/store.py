@@ -1,0 +1,69 @@
+"""Result files: written once, atomically, under names that no other machine will choose."""
+
+import json
+import os
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.domain.errors import HostError
+from harness.domain.progress import Progress
+from harness.domain.result import FORMAT, Result
+
+
+@dataclass(frozen=True)
+class Stored:
+    result: Result
+    path: Path
+
+    def log(self) -> str:
+        path = self.path.with_suffix(".log")
+        return path.read_text(encoding="utf-8", errors="replace") if path.is_file() and not path.is_symlink() else ""
+
+
+def results_folder(out: Path) -> Path:
+    """Made now, so that a folder that cannot be written stops a run before its work and not after."""
+    folder = out / "results"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise HostError(f"Cannot make {folder}: {error.strerror}.", "Choose another folder with --out.") from error
+    if not os.access(folder, os.W_OK):
+        raise HostError(f"Cannot write to {folder}.", "Choose another folder with --out.")
+    return folder
+
+
+def write_atomically(path: Path, text: str) -> None:
+    part = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with part.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        part.replace(path)
+    except OSError as error:
+        raise HostError(f"Cannot write {path}: {error.strerror}.", "Free some space, or use another --out.") from error
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def save(folder: Path, result: Result, log: str) -> None:
+    name = f"{result.id[:150]}_{result.time:%Y%m%dT%H%M%SZ}_{uuid.uuid4().hex[:8]}"
+    if log:  # first, so that a result never lacks its log
+        write_atomically(folder / f"{name}.log", log)
+    write_atomically(folder / f"{name}.json", result.model_dump_json(indent=2) + "\n")
+
+
+def load_all(out: Path, progress: Progress) -> list[Stored]:
+    """Oldest first. A file that cannot be read is named and passed over."""
+    stored = []
+    for path in sorted((out / "results").rglob("*.json")):
+        try:
+            data = json.loads(path.read_bytes())
+            if data["format"] > FORMAT:
+                progress.say(f"Skipped {path}: it is from a newer gpumatrix. Upgrade to read it.")
+            else:
+                stored.append(Stored(Result.model_validate(data), path))
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
+            progress.say(f"Skipped {path}: it is damaged, or not a result.")
+    return sorted(stored, key=lambda item: item.result.time)

@@ -1,0 +1,52 @@
+"""Which runner a cell gets."""
+
+from functools import cached_property
+
+from harness.domain.cell import Cell
+from harness.domain.errors import HostError
+from harness.domain.execution import Log
+from harness.runners.current import CurrentRunner
+from harness.runners.runner import Runner
+from harness.runners.venv import VenvRunner
+
+
+class Runners:
+    """Nothing is started until a cell needs it, and each choice is announced once."""
+
+    def __init__(self, wanted: str, offline: bool) -> None:
+        self.wanted, self.offline = wanted, offline
+        self.announced: set[str] = set()
+
+    @cached_property
+    def _docker(self) -> Runner | HostError:
+        from harness.runners.docker.runner import DockerRunner
+
+        try:
+            return DockerRunner(self.offline)
+        except HostError as error:
+            return error
+
+    def choose(self, cell: Cell, log: Log) -> Runner:
+        if self.wanted == "current":
+            return CurrentRunner()
+        if self.wanted == "venv":
+            return VenvRunner(self.offline)
+        try:
+            if isinstance(self._docker, HostError):
+                raise self._docker
+            if self.wanted == "auto" and not cell.settings.base:  # a base that cannot be had is the cell's error
+                self._docker.accept(cell, log)
+        except HostError as error:
+            if self.wanted == "docker":
+                raise
+            self._announce(f"Runner: venv. {error.cause}", log)
+            return VenvRunner(self.offline)
+        if self.wanted == "auto":
+            self._announce("Runner: docker. An engine answers, and a base image is at hand.", log)
+        return self._docker
+
+    def _announce(self, text: str, log: Log) -> None:
+        log.write(f"{text}\n")
+        if text not in self.announced:
+            self.announced.add(text)
+            log.progress.say(text)

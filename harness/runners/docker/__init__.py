@@ -1,0 +1,1 @@
+"""The `docker` runner: the only code that knows the Docker SDK."""

@@ -1,0 +1,56 @@
+"""Tar streams to and from the engine, made piece by piece because a context can hold gigabytes."""
+
+import io
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+
+CHUNK_BYTES = 4 << 20
+
+
+def _header(name: str, size: int, mode: int, kind: bytes = tarfile.REGTYPE) -> bytes:
+    info = tarfile.TarInfo(name)
+    info.size, info.mode, info.type = size, mode, kind
+    return info.tobuf(tarfile.PAX_FORMAT)
+
+
+def _pieces(entries: Mapping[str, bytes | Path], folder_mode: int) -> Iterator[bytes]:
+    folders = {str(parent) for name in entries for parent in PurePosixPath(name).parents} - {"."}
+    for folder in sorted(folders):
+        yield _header(folder, 0, folder_mode, tarfile.DIRTYPE)
+    for name, content in entries.items():
+        if isinstance(content, bytes):
+            size = len(content)
+            yield _header(name, size, 0o644) + content
+        else:
+            status = content.stat()
+            size = status.st_size
+            yield _header(name, size, 0o755 if status.st_mode & 0o100 else 0o644)
+            with content.open("rb") as file:
+                while chunk := file.read(CHUNK_BYTES):
+                    yield chunk
+        yield bytes(-size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def pack(entries: Mapping[str, bytes | Path], folder_mode: int = 0o755) -> Iterator[bytes]:
+    """Owned by root and readable by all, whatever the host's user and umask."""
+    return (piece for piece in _pieces(entries, folder_mode) if piece)  # an empty chunk would end the upload
+
+
+def files_under(folder: Path) -> dict[str, bytes | Path]:
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def unpack_one(chunks: Iterable[bytes], limit: int) -> bytes:
+    """The start of an archive's first member, if that is a plain file: a container's links are never followed."""
+    buffer = io.BytesIO()
+    for chunk in chunks:
+        buffer.write(chunk)
+        if buffer.tell() > limit + CHUNK_BYTES:
+            break
+    buffer.seek(0)
+    with tarfile.open(fileobj=buffer, mode="r:") as archive:
+        member = archive.next()
+        file = archive.extractfile(member) if member and member.isfile() else None
+        return file.read(limit) if file else b""

@@ -1,0 +1,141 @@
+"""Base images: found, pulled or bootstrapped, then asked which Python they have."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from docker.errors import APIError
+
+from harness.builds.cache import PINS, SCRATCH, cache_folder, digest, lock
+from harness.builds.recipe import checked_image_name, images_folder
+from harness.builds.wheels import Target
+from harness.domain.cell import FROM_BASE, Cell
+from harness.domain.errors import HostError
+from harness.domain.execution import Log
+from harness.runners.docker.engine import Engine, engine_error, trouble
+from harness.runners.local import run_logged
+
+BOOTSTRAPPED = "gpumatrix-base:debian"
+SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+QUESTION = "import sys, platform as p; print('found', '%d.%d' % sys.version_info[:2], p.machine(), *p.libc_ver())"
+
+
+def default_base(cell: Cell) -> str:
+    if cell.stack.toolkit == "musa":
+        raise HostError(
+            "A MUSA image needs Moore Threads' torch_musa image for this card as its base.",
+            "Name it in `base` or --base-image.",
+        )
+    return f"python:{cell.stack.python}-slim-bookworm"
+
+
+@dataclass(frozen=True)
+class Base:
+    name: str
+    id: str
+    target: Target
+
+
+@dataclass
+class Bases:
+    engine: Engine
+    offline: bool
+    failures: dict[str, HostError] = field(default_factory=dict)  # so that each cell does not wait for the same one
+
+    def for_cell(self, cell: Cell, log: Log) -> tuple[Cell, Base]:
+        """The base, and the cell with the base's Python if it named none."""
+        with trouble("Could not get the base image"):
+            name = self._named(cell.settings.base, log) if cell.settings.base else self._default(cell, log)
+            image_id = str(self.engine.client.images.get(name).id)
+            base = Base(name, image_id, self._target(name, image_id, cell.stack.python))
+        python = base.target.python
+        if cell.stack.python in (python, FROM_BASE):
+            return cell, base
+        if cell.python_is_default:
+            return replace(cell, stack=replace(cell.stack, python=python)), base
+        raise HostError(
+            f"The base image {name} has Python {python}, not {cell.stack.python}.",
+            f"Use --python {python}, or a --base-image that has Python {cell.stack.python}.",
+        )
+
+    def _named(self, name: str, log: Log) -> str:
+        if not self.engine.image(checked_image_name(name)):
+            if name not in self.failures:
+                try:
+                    self._pull(name, log)
+                    return name
+                except HostError as error:
+                    self.failures[name] = error
+            raise self.failures[name]
+        return name
+
+    def _default(self, cell: Cell, log: Log) -> str:
+        official = default_base(cell)
+        if not self.engine.image(official) and self.engine.image(BOOTSTRAPPED):
+            target = self._target(BOOTSTRAPPED, str(self.engine.client.images.get(BOOTSTRAPPED).id), cell.stack.python)
+            if target.python == cell.stack.python or cell.python_is_default:
+                return BOOTSTRAPPED
+        try:
+            return self._named(official, log)
+        except HostError as error:
+            log.write(f"{error.cause}\n")
+            with lock("bootstrap"):
+                if not self.engine.image(BOOTSTRAPPED):
+                    if self.offline or not shutil.which("apt-get") or BOOTSTRAPPED in self.failures:
+                        raise self.failures.get(BOOTSTRAPPED, error) from None
+                    log.progress.say(f"Could not pull {official}; making {BOOTSTRAPPED} from Debian's packages.")
+                    self._bootstrap(log)
+        return BOOTSTRAPPED
+
+    def _pull(self, name: str, log: Log) -> None:
+        fix = "Check its name and the registry, or give a local image as --base-image; images/bootstrap-base makes one."
+        if self.offline:
+            raise HostError(f"The base image {name} is not here, and --offline forbids pulling it.", fix)
+        log.step(f"pulling {name}")
+        try:
+            for event in self.engine.client.api.pull(name, stream=True, decode=True):
+                if "error" in event:
+                    raise HostError(f"Could not pull {name}: {event['error']}", fix)
+                log.progress.detail(f"{event.get('status', '')} {event.get('progress', '')}")
+        except APIError as error:
+            raise HostError(f"Could not pull {name}: {error.explanation}", fix) from error
+
+    def _bootstrap(self, log: Log) -> None:
+        log.step("bootstrapping a base image")
+        with tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH)) as folder:
+            script = f"sh {shlex.quote(str(images_folder() / 'bootstrap-base'))} - > root.tar"
+            if run_logged(["sh", "-c", script], log, 1800, Path(folder), os.environ):
+                self.failures[BOOTSTRAPPED] = HostError(
+                    f"No base image could be pulled or bootstrapped: {log.text().splitlines()[-1]}",
+                    "Give a local image as --base-image, or use --runner venv.",
+                )
+                raise self.failures[BOOTSTRAPPED]
+            repository, tag = BOOTSTRAPPED.split(":")
+            changes = [f"ENV PATH={SEARCH_PATH}", f"LABEL {self.engine.owned}"]
+            answer = self.engine.client.api.import_image(f"{folder}/root.tar", repository, tag, changes=changes)
+        if not self.engine.image(BOOTSTRAPPED):
+            raise engine_error("Could not import the base image", str(answer))
+
+    def _target(self, name: str, image_id: str, python: str) -> Target:
+        file = cache_folder(PINS) / f"{digest(image_id, python)}.json"
+        with suppress(FileNotFoundError, ValueError):
+            return Target(*json.loads(file.read_text()))
+        # The same choice of interpreter as in the Dockerfile.
+        script = f'"$(command -v python{python} || command -v python3 || command -v python)" -c "$0"'
+        with self.engine.container(image_id, ["/bin/sh", "-c", script, QUESTION]) as container:
+            container.start()
+            container.wait(timeout=120)
+            found = re.search(r"found (3\.\d+) (\w+) glibc (2\.\d+)", container.logs(tail=20).decode(errors="replace"))
+        if not found:
+            raise HostError(
+                f"The base image {name} has no Python 3 built on glibc that an ordinary user may run.",
+                "Use one such as python:3.11-slim; torch's wheels do not run on Alpine.",
+            )
+        file.write_text(json.dumps(found.groups()))
+        return Target(*found.groups())

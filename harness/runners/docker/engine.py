@@ -1,0 +1,100 @@
+"""The connection to the engine, and containers that do not outlive us."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, ImageNotFound, StoreError
+from docker.models.containers import Container
+from docker.models.images import Image
+from filelock import Timeout
+
+from harness.builds.cache import cache_root, digest, lock
+from harness.domain.errors import HostError
+
+OWNER_LABEL = "gpumatrix.owner"  # stands for the cache folder: what other users made is not ours to remove
+ENGINE_ERRORS = (DockerException, StoreError, requests.RequestException, urllib3.exceptions.HTTPError)
+FIXES = {
+    "could not select device driver": "Install the NVIDIA Container Toolkit and restart Docker, or use --runner venv.",
+    "nknown runtime|invalid runtime": "Install the vendor's container toolkit and restart Docker.",
+    "no space left": "Free some disk space; `gpumatrix clean` removes our images.",
+    "docker-credential": "Install that credential helper, or remove it from Docker's config.json.",
+    "Permission denied": "Add this user to the docker group, or use --runner venv.",
+}
+
+
+def engine_error(doing: str, message: str) -> HostError:
+    fixes = (fix for words, fix in FIXES.items() if any(word in message for word in words.split("|")))
+    return HostError(f"{doing}: {message}", next(fixes, "Check that `docker info` answers, or use --runner venv."))
+
+
+@contextmanager
+def trouble(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except ENGINE_ERRORS as error:
+        raise engine_error(doing, str(error.explanation if isinstance(error, APIError) else error)) from error
+
+
+class Engine:
+    def __init__(self) -> None:
+        with trouble("No Docker engine answers"):
+            self.client = docker.from_env(timeout=15)
+            if self.client.version().get("Os") == "windows":
+                raise HostError("The engine runs Windows containers.", "Switch it to Linux containers.")
+        self.client.api.timeout = 600  # copying gigabytes is silent for long
+        self.labels = {OWNER_LABEL: digest(str(cache_root()))}
+        self.owned = f"{OWNER_LABEL}={self.labels[OWNER_LABEL]}"
+
+    def image(self, name: str) -> Image | None:
+        try:
+            return self.client.images.get(name)
+        except ImageNotFound:
+            return None
+
+    @contextmanager
+    def container(self, image: str, entrypoint: list[str], **options: Any) -> Iterator[Container]:
+        """Created, not started: unprivileged and without a network. Removed whatever happens."""
+        name = f"gpumatrix-{uuid.uuid4().hex[:12]}"
+        with lock(name) as alive:  # released even if we are killed, which tells the next start what to sweep
+            try:
+                yield self.client.containers.create(
+                    image,
+                    entrypoint=entrypoint,
+                    name=name,
+                    labels=self.labels,
+                    user="65534:65534",
+                    network_mode="none",
+                    hostname="localhost",
+                    read_only=True,
+                    cap_drop=["ALL"],
+                    security_opt=["no-new-privileges"],
+                    use_config_proxy=False,
+                    log_config=docker.types.LogConfig(type="json-file", config={"max-size": "20m", "max-file": "2"}),
+                    **options,
+                )
+            finally:
+                with suppress(*ENGINE_ERRORS):  # by name: an interrupt may have come before we had its handle
+                    self.client.api.remove_container(name, force=True, v=True)
+        Path(alive.lock_file).unlink(missing_ok=True)
+
+    def abandoned(self) -> list[str]:
+        """Our containers whose process has died."""
+        names = []
+        for found in self.client.api.containers(all=True, filters={"label": self.owned}):
+            name = found["Names"][0].lstrip("/")
+            # A container that the user started from one of our images inherits the label, but not the name.
+            if name.startswith("gpumatrix-") and Path(lock(name).lock_file).exists():
+                with suppress(Timeout), lock(name).acquire(blocking=False):
+                    names.append(name)
+        return names
+
+    def sweep(self) -> None:
+        for name in self.abandoned():
+            with suppress(APIError):  # another start may be sweeping too
+                self.client.api.remove_container(name, force=True, v=True)

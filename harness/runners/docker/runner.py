@@ -1,0 +1,127 @@
+"""Run the workload in a container. Files travel through the API, so nothing of the host is mounted."""
+
+import codecs
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from docker.errors import NotFound
+from docker.models.containers import Container
+from docker.types import DeviceRequest, Mount
+
+from harness.builds.cache import digest, lock
+from harness.builds.recipe import PYTHON, make_recipe
+from harness.builds.weights import SHA256
+from harness.builds.wheels import Wheelhouse
+from harness.domain.cell import Cell
+from harness.domain.errors import HostError
+from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
+from harness.domain.host import Card, PassThrough
+from harness.runners.docker.archives import pack, unpack_one
+from harness.runners.docker.bases import Bases
+from harness.runners.docker.engine import ENGINE_ERRORS, Engine, trouble
+from harness.runners.docker.images import ensure_image
+from harness.runners.runner import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Environment, Launch
+from harness.vendors import VENDORS
+
+VOLUME, WORK, WEIGHTS = "/gpumatrix", "/gpumatrix/work", "/weights"
+CONTAINER_ENV = {"HOME": "/tmp", "USER": "nobody"}  # torch looks both up, and the user may have no passwd entry
+
+
+def device_options(access: PassThrough, runtimes: list[str]) -> dict[str, Any]:
+    options: dict[str, Any] = {"devices": [f"{file}:{file}:rw" for file in access.device_files]}
+    options["group_add"] = list(access.groups)
+    if access.nvidia_ids:
+        options["device_requests"] = [DeviceRequest(device_ids=list(access.nvidia_ids), capabilities=[["gpu"]])]
+    if access.runtime:
+        if access.runtime not in runtimes:
+            raise HostError(
+                f"Docker has no runtime called {access.runtime}, so it cannot pass the card in.",
+                "Install the vendor's container toolkit and restart Docker.",
+            )
+        options["runtime"] = access.runtime
+    return options
+
+
+class DockerRunner:
+    name = "docker"
+
+    def __init__(self, offline: bool) -> None:
+        self.offline, self.engine = offline, Engine()
+        self.bases = Bases(self.engine, offline)
+        with trouble("Could not remove the containers of an earlier run"):
+            self.engine.sweep()
+
+    def accept(self, cell: Cell, log: Log) -> Cell:
+        return self.bases.for_cell(cell, log)[0]
+
+    def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
+        base = self.bases.for_cell(cell, log)[1]
+        recipe = make_recipe(cell, base.name, compiler, Wheelhouse(base.target, self.offline, log))
+        with trouble("The engine failed during the build"):
+            tag = ensure_image(self.engine, recipe, base, cell.stack.id, self.offline, log)
+            return Environment(str(self.engine.client.images.get(tag).id), PYTHON, tag)
+
+    def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
+        card = launch.card or Card("cpu", "cpu")
+        access = VENDORS[card.vendor].pass_through(card)
+        env = {**CONTAINER_ENV, **launch.cell.settings.env, **access.env, **WORKLOAD_ENV}
+        files = launch.files(WEIGHTS if launch.weights else None, env)
+        with trouble("The engine could not run the checks"):
+            mounts = [Mount(VOLUME, None)]  # a volume, since a tmpfs is gone when the container stops
+            if launch.weights:
+                mounts.append(Mount(WEIGHTS, self._weights_volume(environment, launch.weights, log), read_only=True))
+            runtimes = list(self.engine.client.info().get("Runtimes", {})) if access.runtime else []
+            with self.engine.container(
+                environment.id,
+                [environment.python, *COMMAND],
+                environment=env,
+                working_dir=WORK,
+                mounts=mounts,
+                tmpfs={"/tmp": "exec,mode=1777"},  # exec, for compiled kernels
+                shm_size="1g",
+                init=True,
+                **device_options(access, runtimes),
+            ) as container:
+                entries: dict[str, bytes | Path] = {f"work/{name}": content for name, content in files.items()}
+                container.put_archive(VOLUME, pack(entries, folder_mode=0o777))
+                return self._watch(container, launch.cell.settings.timeout, log)
+
+    def _watch(self, container: Container, timeout: float, log: Log) -> Execution:
+        def stop() -> None:
+            with suppress(*ENGINE_ERRORS):
+                container.kill()
+
+        container.start()
+        start, deadline = time.monotonic(), threading.Timer(timeout + GRACE_SECONDS, stop)
+        deadline.daemon = True
+        deadline.start()
+        try:
+            decoder = codecs.getincrementaldecoder("utf-8")("replace")
+            for chunk in container.logs(stream=True, follow=True):
+                log.write(decoder.decode(chunk))
+            code = container.wait()["StatusCode"]
+        finally:
+            deadline.cancel()
+        timed_out = time.monotonic() - start >= timeout
+        container.reload()
+        if container.attrs["State"].get("OOMKilled"):
+            raise HostError("The container ran out of memory.", "Give the engine more, or use --profile quick.")
+        events = b""
+        with suppress(NotFound):
+            events = unpack_one(container.get_archive(f"{WORK}/events.jsonl")[0], EVENTS_LIMIT_BYTES)
+        return Execution(code, timed_out, events.decode(errors="replace"))
+
+    def _weights_volume(self, environment: Environment, folder: Path, log: Log) -> str:
+        name = f"gpumatrix-weights-{digest(SHA256, self.engine.labels)}"
+        with lock(name):
+            self.engine.client.volumes.create(name, labels=self.engine.labels)
+            with self.engine.container(environment.id, ["true"], mounts=[Mount(WEIGHTS, name)]) as helper:
+                try:
+                    list(helper.get_archive(f"{WEIGHTS}/complete")[0])
+                except NotFound:
+                    log.step("copying the weights to the engine")
+                    helper.put_archive(WEIGHTS, pack({**{file: folder / file for file in SHA256}, "complete": b""}))
+        return name

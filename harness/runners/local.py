@@ -1,0 +1,84 @@
+"""Run the workload as a process on this host: what the venv and current runners share."""
+
+import codecs
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from harness.domain.cell import Cell
+from harness.domain.errors import HostError
+from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
+from harness.runners.runner import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch
+from harness.vendors import VENDORS
+
+
+def refuse_settings(runner: str, cell: Cell, *names: str) -> None:
+    used = " and ".join(f"`{name}`" for name in names if getattr(cell.settings, name))
+    if used:
+        raise HostError(
+            f"The {runner} runner cannot honour {used}: it builds no image.",
+            f"Use --runner docker on a machine with an engine, or remove {used} from this cell.",
+        )
+
+
+def execute_locally(python: str, inherited: Mapping[str, str], launch: Launch, log: Log) -> Execution:
+    selection = VENDORS[launch.card.vendor].select(launch.card) if launch.card else {}
+    merged = {**inherited, **launch.cell.settings.env, **selection, **WORKLOAD_ENV}
+    env = {name: value for name, value in merged.items() if value is not None}
+    timeout = launch.cell.settings.timeout
+    with tempfile.TemporaryDirectory(prefix="gpumatrix-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        for relative, content in launch.files(str(launch.weights) if launch.weights else None, env).items():
+            (folder / relative).parent.mkdir(parents=True, exist_ok=True)
+            (folder / relative).write_bytes(content)
+        start = time.monotonic()
+        code = run_logged([python, *COMMAND], log, timeout + GRACE_SECONDS, cwd=folder, env=env)
+        events = b""
+        with suppress(FileNotFoundError), (folder / "events.jsonl").open("rb") as file:
+            events = file.read(EVENTS_LIMIT_BYTES)
+        return Execution(code, time.monotonic() - start >= timeout, events.decode(errors="replace"))
+
+
+def run_logged(command: list[str], log: Log, limit: float, cwd: Path, env: Mapping[str, str]) -> int:
+    """The exit code, as a shell would give it. Whatever the command started ends with it."""
+    process = subprocess.Popen(
+        command,
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        bufsize=0,
+        start_new_session=True,
+    )
+
+    def forward() -> None:
+        assert process.stdout
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        with process.stdout as output:
+            while chunk := output.read(65536):
+                log.write(decoder.decode(chunk))
+
+    reader = threading.Thread(target=forward, daemon=True)
+    reader.start()
+    try:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(limit)
+    finally:
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):  # stuck inside a driver, a process cannot die
+            process.wait(GRACE_SECONDS)
+        reader.join(GRACE_SECONDS)
+    code = -9 if process.returncode is None else process.returncode
+    return 128 - code if code < 0 else code

@@ -1,0 +1,79 @@
+"""What every runner offers, and the folder that it hands to the workload."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+from harness.domain.cell import FROM_BASE, Cell
+from harness.domain.execution import Execution, Log
+from harness.domain.host import Card
+from harness.vendors import VENDORS
+
+GRACE_SECONDS = 10  # for the workload's own watchdog, which prints where it hung
+WORKLOAD_ENV = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "PYTHONSAFEPATH": ""}
+COMMAND = ("-m", "workload", "job.json")
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A stack made ready."""
+
+    id: str
+    python: str
+    image: str | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    cell: Cell
+    card: Card | None  # None: only what needs no device
+    profile: str
+    weights: Path | None
+
+    def files(self, weights_path: str | None, env: Mapping[str, str]) -> dict[str, bytes]:
+        """The workload, the user's checks and the job file. `env` is what the process will see."""
+        settings, stack = self.cell.settings, self.cell.stack
+        # A folder each, so that two files may share a name.
+        checks = {f"checks_{index}/{path.name}": path.read_bytes() for index, path in enumerate(settings.checks)}
+        job: dict[str, object] = {
+            "declared": {name: "" if value == FROM_BASE else value for name, value in stack.versions.items()},
+            "timeout_seconds": settings.timeout,
+            "profile": self.profile,
+            "weights": weights_path,
+            "dtype": settings.dtype,
+            "compile": settings.compile,
+            "checks": list(checks),
+        }
+        if self.card:
+            vendor = VENDORS[self.card.vendor]
+            job |= {"backend": vendor.toolkit, **vendor.witness(self.card, env)}
+        return {**workload_files(), **checks, "job.json": json.dumps(job).encode()}
+
+
+class Runner(Protocol):
+    name: str
+
+    def accept(self, cell: Cell, log: Log) -> Cell:
+        """The cell as it will run, with a default Python replaced by the one at hand. Raises if it cannot run here."""
+
+    def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment: ...
+
+    def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution: ...
+
+
+@cache
+def workload_files() -> dict[str, bytes]:
+    package = Path(__file__).resolve().parent.parent
+    paths = sorted(path for path in (package / "workload").rglob("*") if "__pycache__" not in path.parts)
+    return {path.relative_to(package).as_posix(): path.read_bytes() for path in paths if path.is_file()}
+
+
+def workload_hash() -> str:
+    content = hashlib.sha256()
+    for name, data in workload_files().items():
+        content.update(f"{name}\0{len(data)}\0".encode() + data)
+    return content.hexdigest()[:16]

@@ -1,0 +1,90 @@
+"""The `venv` runner: a uv environment per stack, for machines without an engine."""
+
+import os
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from harness.builds.cache import ENVIRONMENTS, cache_folder, digest, lock
+from harness.builds.sources import Sources, host_sources
+from harness.builds.uv import UvError, uv
+from harness.builds.wheels import Target, Wheelhouse
+from harness.domain.cell import Cell
+from harness.domain.errors import HostError
+from harness.domain.execution import Execution, Log
+from harness.runners.local import execute_locally, refuse_settings
+from harness.runners.runner import Environment, Launch
+
+THIS_PYTHON = "{}.{}".format(*sys.version_info)
+FOREIGN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")  # these would let the host's packages in
+
+
+class VenvRunner:
+    name = "venv"
+
+    def __init__(self, offline: bool) -> None:
+        self.offline = offline
+
+    def accept(self, cell: Cell, log: Log) -> Cell:
+        refuse_settings(self.name, cell, "base", "setup")
+        if cell.stack.toolkit == "musa":
+            raise HostError(
+                "The venv runner cannot honour MUSA: only Moore Threads' own build of torch will do.",
+                "Name their image in `base` and use --runner docker, or use --runner current where it is installed.",
+            )
+        if cell.settings.compile and sys.platform != "win32" and not shutil.which(os.environ.get("CXX", "g++")):
+            raise HostError("`compile` needs a C++ compiler, and this host has no g++.", "Install g++.")
+        if cell.python_is_default and not self._find_python(cell.stack.python, log):
+            return replace(cell, stack=replace(cell.stack, python=THIS_PYTHON))
+        return cell
+
+    def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
+        version = cell.stack.python
+        interpreter = self._find_python(version, log) or self._download_python(version, log)
+        wheels = Wheelhouse(Target.on_host(version, interpreter), self.offline, log).resolve(cell)
+        name = digest(interpreter, wheels.layers)
+        folder = cache_folder(ENVIRONMENTS) / name
+        python = str(folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python"))
+        with lock(name):
+            if (folder / "complete").exists() and Path(python).exists():
+                log.write(f"==> environment {name} is up to date\n")
+            else:
+                log.step("fetching wheels and making the environment")
+                shutil.rmtree(folder, ignore_errors=True)
+                try:
+                    self._uv(log, "venv", "--python", interpreter, str(folder))
+                except UvError as error:
+                    raise HostError(f"Could not make an environment: {error.summary}.", "Check the disk.") from error
+                pins = {package: pin for layer in wheels.layers.values() for package, pin in layer.items()}
+                wheelhouse = Wheelhouse(Target.on_host(version, python), self.offline, log)
+                wheelhouse.install(pins, wheels.index, "--compile-bytecode")
+                (folder / "complete").touch()
+        return Environment(name, python)
+
+    def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
+        env = {name: value for name, value in os.environ.items() if name not in FOREIGN}
+        env["PATH"] = os.pathsep.join([str(Path(environment.python).parent), env.get("PATH", os.defpath)])
+        return execute_locally(environment.python, env, launch, log)
+
+    def _uv(self, log: Log, *arguments: str) -> str:
+        return uv(*arguments, sources=Sources(dict(os.environ)), offline=self.offline, log=log).strip()
+
+    def _find_python(self, version: str, log: Log) -> str | None:
+        if version == THIS_PYTHON:
+            return str(Path(sys.executable).resolve())
+        try:
+            return self._uv(log, "python", "find", "--system", version)
+        except UvError:
+            return None
+
+    def _download_python(self, version: str, log: Log) -> str:
+        log.step(f"downloading Python {version}")
+        try:
+            uv("python", "install", "--no-bin", version, sources=host_sources(), offline=self.offline, log=log)
+            return self._uv(log, "python", "find", "--system", version)
+        except UvError as error:
+            raise HostError(
+                f"Python {version} is not installed, and could not be downloaded: {error.summary}.",
+                f"Put python{version} on the PATH, or use --python {THIS_PYTHON}.",
+            ) from error
