@@ -88,7 +88,9 @@ def make_recipe(cell: Cell, base: str, compiler: bool, wheelhouse: Wheelhouse) -
         stack=cell.stack,
         python=wheelhouse.target.python,
         prefix=PREFIX,
-        wheels={name: [pin.split()[0].replace("===", " ") for pin in pins.values()] for name, pins in wheels.layers.items()},
+        wheels={
+            name: [pin.split()[0].replace("===", " ") for pin in pins.values()] for name, pins in wheels.layers.items()
+        },
         compiler=compiler,
         certificates=bool(trusted),
         # As JSON, so that no line of the user's can become an instruction.

@@ -29,7 +29,9 @@ def uv(*arguments: str, sources: Sources, offline: bool, log: Log, stdin: str = 
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
         given.write(stdin.encode())
         given.seek(0)
-        process = subprocess.Popen(command, cwd=Path(folder), env=env, stdin=given, stdout=output, stderr=subprocess.PIPE)
+        process = subprocess.Popen(
+            command, cwd=Path(folder), env=env, stdin=given, stdout=output, stderr=subprocess.PIPE
+        )
         remarks = []
         with process:
             try:

@@ -64,7 +64,9 @@ class Wheelhouse:
         if stack.toolkit == "musa":
             pins = self._pins([*WORKLOAD, *packages], cell.settings.index)
             # The base's torch, and the NumPy that it was built for, must not be shadowed.
-            kept = {name: pin for name, pin in pins.items() if not re.match(r"(torch|numpy|triton)$|nvidia-|cuda-", name)}
+            kept = {
+                name: pin for name, pin in pins.items() if not re.match(r"(torch|numpy|triton)$|nvidia-|cuda-", name)
+            }
             return Wheels({"packages": kept}, cell.settings.index)
 
         torch, index = self._torch(stack, cell.settings.index)

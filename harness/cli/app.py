@@ -114,7 +114,9 @@ def clean(
     if as_json:
         _print_json(removed=removed, dry_run=dry_run)
     else:
-        print("\n".join(f"{'Would remove' if dry_run else 'Removed'} {item}" for item in removed) or "Nothing to remove.")
+        print(
+            "\n".join(f"{'Would remove' if dry_run else 'Removed'} {item}" for item in removed) or "Nothing to remove."
+        )
 
 
 def main() -> None:

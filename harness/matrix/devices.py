@@ -30,7 +30,9 @@ def resolve_device(
         vendor = assumed
     if vendor is None:
         fix = f"Describe it in the matrix: `cards: [{{name: {name}, vendor: nvidia}}]` (or amd, or musa)."
-        raise InputError(f"{place}: `{name}` is not a known device.", f"Did you mean {close[0]}? {fix}" if close else fix)
+        raise InputError(
+            f"{place}: `{name}` is not a known device.", f"Did you mean {close[0]}? {fix}" if close else fix
+        )
     architecture = re.sub(r"^sm_?(\d+)(\d)$", r"\1.\2", own.architecture.lower()) if own and own.architecture else None
     return [Device(canonical_name(name), vendor, entry.count, entry.driver, architecture, entry.price)]
 

@@ -119,7 +119,9 @@ class Expansion:
         if cell.mode:
             layers.append((("modes", cell.mode), matrix.modes[cell.mode]))
         layers += included
-        layers += [(("overrides", i), rule) for i, rule in enumerate(matrix.overrides) if self._matches(rule.match, cell)]
+        layers += [
+            (("overrides", i), rule) for i, rule in enumerate(matrix.overrides) if self._matches(rule.match, cell)
+        ]
         return apply_layers(cell, layers, self.request)
 
     def _matches(self, rule: Match, cell: Cell) -> bool:

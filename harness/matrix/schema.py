@@ -63,7 +63,9 @@ class DeviceEntry(Section):
     price: Annotated[float, Field(gt=0)] | None = None
 
 
-NamedDevice = Annotated[DeviceEntry, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)]
+NamedDevice = Annotated[
+    DeviceEntry, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+]
 
 
 class Match(Axes):
