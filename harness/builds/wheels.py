@@ -16,7 +16,8 @@ from harness.domain.errors import GpumatrixError, HostError, StackError
 from harness.domain.execution import Log
 from harness.domain.versions import parts
 
-WORKLOAD = ["tiktoken", "safetensors", "pytest>=8.1", "pytest-benchmark>=4", "pip"]
+# Capped, so that a new pytest cannot turn a sound stack red. pip is for `setup` lines.
+WORKLOAD = ["tiktoken", "safetensors", "pytest>=8.1,<10", "pytest-benchmark>=4,<6", "pip"]
 # Wheels only, so that no package's code runs on the host. The best version on any index wins, as with pip.
 POLICY = ("--only-binary", ":all:", "--index-strategy", "unsafe-best-match")
 NETWORK_FIX = "Check the network and pip's index, proxy and certificate settings."
@@ -116,7 +117,7 @@ class Wheelhouse:
             except GpumatrixError as error:
                 cause = error.cause
         raise HostError(
-            f"Could not find the {variant(stack)} build of torch {stack.torch} for Python {self.target.python}. {cause}",
+            f"Could not find torch {stack.torch} ({variant(stack)}, Python {self.target.python}). {cause}",
             f"{NETWORK_FIX} Or name a mirror or a folder of wheels in `index`, or choose a build that they offer.",
         )
 
@@ -128,7 +129,8 @@ class Wheelhouse:
         file = self._file(requirements, index, flags, alone)
         with lock(file.stem):
             if not file.exists():
-                self.log.step(f"resolving {requirements[0]}")
+                more = "" if flags else " and its dependencies"
+                self.log.step(f"resolving {requirements[0].replace('===', '==')}{more}")
                 pins = self._compile(requirements, _sources(index, alone), flags)
                 file.with_suffix(".part").write_text(json.dumps(pins))
                 file.with_suffix(".part").replace(file)

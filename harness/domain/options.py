@@ -7,7 +7,7 @@ from pathlib import Path
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Each field is the flag of the same name. With no `file`, matrix.yaml in the current folder serves if it exists."""
+    """Each field is the flag of the same name. With no `file`, ./matrix.yaml serves if it exists."""
 
     file: Path | None = None
     only: Sequence[str] = ()

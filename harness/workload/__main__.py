@@ -28,9 +28,10 @@ def main(job_file: Path) -> None:
         os.environ.pop(name, None)
     recorder = Recorder(folder / "events.jsonl")
     options = ["-c", str(CHECKS / "pytest.ini"), f"--rootdir={folder}", f"--confcutdir={folder}"]
+    plugins = [recorder, Fixtures(job, recorder)]
 
     def passes(target: Path | str, *more: str) -> bool:
-        code = pytest.main([*options, str(target), *more], plugins=[recorder, Fixtures(job, recorder)])
+        code = pytest.main([*options, str(target), *more], plugins=plugins)
         if code not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             name, message = Path(target).name, f"pytest could not run it: {pytest.ExitCode(code).name.lower()}"
             recorder.write("finished", name=name, outcome="failed", message=message.replace("_", " "))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class Fixtures:
     def __init__(self, job: Job, recorder: Recorder) -> None:
         self._job, self._recorder = job, recorder
+        self._subject: Subject | None = None
 
     def _backend(self) -> Backend:
         from .backends import load_backend
@@ -36,11 +37,11 @@ class Fixtures:
             # fp32 always: only its tolerance is tight enough to show a small fault.
             metafunc.parametrize("each_precision", list(dict.fromkeys(["fp32", self._precision()])))
 
-    @pytest.fixture(scope="session")
+    @pytest.fixture
     def job(self) -> Job:
         return self._job
 
-    @pytest.fixture(scope="session")
+    @pytest.fixture
     def recorder(self) -> Recorder:
         return self._recorder
 
@@ -52,7 +53,7 @@ class Fixtures:
         yield backend
         gc.collect()  # a small card has no room for two checks' models
 
-    @pytest.fixture(scope="session")
+    @pytest.fixture
     def precision(self) -> str:
         return self._precision()
 
@@ -66,8 +67,10 @@ class Fixtures:
 
         return DTYPES[precision]
 
-    @pytest.fixture(scope="session")
+    @pytest.fixture
     def subject(self) -> Subject:
         from .subject import Subject
 
-        return Subject(self._job.profile, Path(self._job.weights) if self._job.weights else None)
+        if self._subject is None:
+            self._subject = Subject(self._job.profile, Path(self._job.weights) if self._job.weights else None)
+        return self._subject
