@@ -19,7 +19,7 @@ bench: .venv/.dev
 
 # Installs and downloads nothing, so it also works on a GPU machine without a network.
 gpu-check:
-	$(PYTHON) -m pytest -m gpu --require-gpu $(ARGS)
+	$(PYTHON) -m pytest tests/test_gpu.py --require-gpu $(ARGS)
 	$(PYTHON) -m harness run -f examples/this-host.yaml --runner current --offline
 
 .venv/.python:

@@ -38,6 +38,12 @@ def _words(name: str) -> tuple[str, ...]:
 
 
 @cache
+def _reported_as() -> dict[tuple[str, ...], str]:
+    entries = read_data("cards.yaml").values()
+    return {_words(seen): name for entry in entries for seen, name in entry.get("reported_as", {}).items()}
+
+
+@cache
 def _cards() -> dict[tuple[str, ...], KnownCard]:
     return {
         _words(name): KnownCard(name, vendor, architecture)
@@ -75,6 +81,8 @@ def similar_names(name: str) -> list[str]:
 def names_card(wanted: str, found: str, architecture: str | None = None) -> bool:
     """Whether the name `wanted` stands for the card called `found`, of that architecture."""
     asked, seen = _words(wanted), _words(found)
+    if seen in _reported_as() and asked == _words(_reported_as()[seen]):
+        return True
     if asked == seen:
         return True
     if architecture and asked in ((architecture,), (f"sm_{architecture.replace('.', '')}",)):

@@ -13,7 +13,7 @@ from harness.runners.docker.engine import Engine
 
 def clean(*, downloads: bool = False, dry_run: bool = False, progress: Progress | None = None) -> list[str]:
     """Remove our containers, images, volumes and environments, and with `downloads` the wheels and weights too."""
-    progress, removed = progress or Progress(), []
+    progress, removed = progress or Progress(), list[str]()
     try:
         engine = Engine()
     except HostError:

@@ -79,7 +79,7 @@ def make_result(attempt: Attempt, verdict: Verdict, reproduce: str) -> Result:
         note=cell.note,
         expect=cell.expect,
         workaround=cell.workaround,
-        settings=StoredSettings(**settings),
+        settings=StoredSettings.model_validate(settings),
         prediction=attempt.forecast.prediction,
         reasons=[attempt.forecast.reason],
         declared=cell.stack.versions,

@@ -69,7 +69,7 @@ def render_page(stored: list[Stored]) -> str:
             "entry": entries,
         }
     )
-    table = frame.pivot_table("entry", "row", "column", aggfunc=list) if entries else pd.DataFrame()
+    table = frame.groupby(["row", "column"])["entry"].agg(list).unstack()
     templates = Environment(
         loader=PackageLoader("harness.report"),
         autoescape=True,

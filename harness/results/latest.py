@@ -7,10 +7,8 @@ EVIDENCE = (*PASSING, "fail", "built")
 
 
 def _replaces(new: Result, old: Result) -> bool:
-    if new.profile is None and old.profile is not None:
-        # A build says nothing of the device, so it replaces a run only when it finds the stack broken.
-        return new.status == "fail"
-    return old.profile is None or (new.profile, new.weights) == (old.profile, old.weights)
+    """A failure replaces everything. Otherwise a build, which has no profile, replaces only builds."""
+    return new.status == "fail" or old.profile is None or (new.profile, new.weights) == (old.profile, old.weights)
 
 
 def latest(stored: list[Stored]) -> list[Stored]:
@@ -24,7 +22,7 @@ def latest(stored: list[Stored]) -> list[Stored]:
             continue
         standing = evidence.get((new.id, new.host), [])
         kept = [old for old in standing if not _replaces(new, old.result)]
-        adds_nothing = new.status == "built" and any(old.result.status in PASSING for old in kept)
+        adds_nothing = new.status == "built" and bool(kept)
         evidence[new.id, new.host] = kept if adds_nothing else [*kept, item]
     measured = {cell for cell, _ in evidence}
     shown = [item for items in evidence.values() for item in items]

@@ -7,11 +7,10 @@ from harness.domain.errors import HostError
 from harness.domain.execution import Log
 from harness.runners.current import CurrentRunner
 from harness.runners.runner import Runner
-from harness.runners.venv import VenvRunner
 
 
 class Runners:
-    """Nothing is started until a cell needs it, and each choice is announced once."""
+    """Nothing is imported or started until a cell needs it, and each choice is announced once."""
 
     def __init__(self, wanted: str, offline: bool) -> None:
         self.wanted, self.offline = wanted, offline
@@ -26,11 +25,17 @@ class Runners:
         except HostError as error:
             return error
 
+    @cached_property
+    def _venv(self) -> Runner:
+        from harness.runners.venv import VenvRunner
+
+        return VenvRunner(self.offline)
+
     def choose(self, cell: Cell, log: Log) -> Runner:
         if self.wanted == "current":
             return CurrentRunner()
         if self.wanted == "venv":
-            return VenvRunner(self.offline)
+            return self._venv
         try:
             if isinstance(self._docker, HostError):
                 raise self._docker
@@ -40,7 +45,7 @@ class Runners:
             if self.wanted == "docker":
                 raise
             self._announce(f"Runner: venv. {error.cause}", log)
-            return VenvRunner(self.offline)
+            return self._venv
         if self.wanted == "auto":
             self._announce("Runner: docker. An engine answers, and a base image is at hand.", log)
         return self._docker

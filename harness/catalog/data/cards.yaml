@@ -83,6 +83,8 @@ nvidia:
     RTX 5090: "12.0"
     RTX PRO 6000 Blackwell: "12.0"
     GB10: "12.1"
+  reported_as:  # where the driver's name lacks the model's
+    H100 80GB HBM3: H100 SXM
 amd:
   sources:
     - ROCm/ROCm docs/reference/gpu-arch-specs.rst

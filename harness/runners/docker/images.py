@@ -41,7 +41,7 @@ def ensure_image(engine: Engine, recipe: Recipe, base: Base, stack_id: str, offl
         with lock(tag.partition(":")[2]):  # two builds of one layer would each store a copy
             if not engine.image(tag):
                 _build_layer(engine, recipe, layer, parent, tag, offline, log)
-    engine.client.api.tag(tags[-1], *final.split(":"))
+    engine.client.api.tag(tags[-1], IMAGES, final.partition(":")[2])
     return final
 
 

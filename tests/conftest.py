@@ -1,0 +1,61 @@
+"""Tests that need something of the machine are never skipped silently: the closing summary names each."""
+
+import shutil
+from collections import defaultdict
+from functools import cache
+
+import pytest
+
+from harness.domain.errors import HostError
+from harness.vendors import find_cards
+
+NOT_RUN = defaultdict(list)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--large", action="store_true", help="also build real CUDA images")
+    parser.addoption("--require-engine", action="store_true", help="fail, not skip, without a Docker engine")
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+
+
+@cache
+def lacking(need, config):
+    if need == "engine":
+        from harness.runners.docker.engine import Engine
+
+        try:
+            Engine()
+        except HostError as error:
+            return error.cause
+    if need == "gpu" and all(card.vendor == "cpu" for card in find_cards()):
+        return "No GPU was found."
+    if need == "compiler" and not (shutil.which("gcc") and shutil.which("g++")):
+        return "gcc and g++ are not installed."
+    if need == "large" and not config.getoption("--large"):
+        return "They download 5 GB, so they need `make test ARGS=--large`."
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for need in ("engine", "gpu", "compiler", "large"):
+        reason = item.get_closest_marker(need) and lacking(need, item.config)
+        if reason and item.config.getoption(f"--require-{need}", False):
+            pytest.fail(reason, pytrace=False)
+        if reason:
+            NOT_RUN[need, reason].append(item.nodeid)
+            pytest.skip(reason)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for (need, reason), tests in NOT_RUN.items():
+        terminalreporter.section(f"{len(tests)} {need} tests DID NOT RUN", yellow=True)
+        terminalreporter.line(reason)
+        for test in tests:
+            terminalreporter.line(f"  {test}")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    """Away from the repository's own matrix.yaml and reports."""
+    monkeypatch.chdir(tmp_path)

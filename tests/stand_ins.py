@@ -1,0 +1,74 @@
+"""Tiny wheels that load real shared libraries under the vendors' names, for the stages that need no device."""
+
+import subprocess
+import zipfile
+from pathlib import Path
+
+TORCH_SOURCE = """
+import ctypes, pathlib, types, numpy
+__version__ = {version!r}
+version = types.SimpleNamespace(cuda={cuda!r}, hip={hip!r})
+backends = types.SimpleNamespace(cudnn=types.SimpleNamespace(version=lambda: None))
+class arange:
+    def __init__(self, count): self.values = numpy.arange(count)
+    def __mul__(self, factor): self.values *= factor; return self
+    def numpy(self): return self.values
+site = pathlib.Path(__file__).parent.parent
+for file in [*site.glob("torch/lib/*.so*"), *site.glob("nvidia/*/lib/*.so*")]:
+    ctypes.CDLL(str(file))
+"""
+
+
+def library(source="int nothing;"):
+    command = ["gcc", "-shared", "-fPIC", "-nostdlib", "-x", "c", "-", "-o", "stand-in.so"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return Path("stand-in.so").read_bytes()
+
+
+def reports(function, number):
+    return library(f"int {function}(int *answer) {{ *answer = {number}; return 0; }}")
+
+
+def cudnn(number):
+    return library(f"long cudnnGetVersion(void) {{ return {number}; }}")
+
+
+def torch_source(version, cuda=None, hip=None):
+    return TORCH_SOURCE.format(version=version, cuda=cuda, hip=hip)
+
+
+def wheel(folder, name, version, files=None, requires=()):
+    stem = f"{name.replace('-', '_')}-{version}"
+    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}", *(f"Requires-Dist: {r}" for r in requires)]
+    files = {
+        **(files or {}),
+        f"{stem}.dist-info/METADATA": "\n".join(metadata) + "\n",
+        f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    record = f"{stem}.dist-info/RECORD"
+    path = Path(folder, f"{stem}-py3-none-any.whl").absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, content in {**files, record: "".join(f"{member},,\n" for member in [*files, record])}.items():
+            archive.writestr(member, content)
+    return path
+
+
+def cuda_index(folder):
+    """torch 2.8.0 for CUDA 12.6, pinned to cuDNN 9.90.1; the 9.92 wheel holds another version."""
+    files = {
+        "torch/__init__.py": torch_source("2.8.0+cu126", cuda="12.6"),
+        "torch/lib/libcudart.so.12": reports("cudaRuntimeGetVersion", 12060),
+    }
+    wheel(folder, "torch", "2.8.0+cu126", files, ["nvidia-cudnn-cu12==9.90.1.7"])
+    for version, number in (("9.90.1.7", 99001), ("9.91.0.1", 99100), ("9.91.2.1", 99102), ("9.92.0.1", 99001)):
+        wheel(folder, "nvidia-cudnn-cu12", version, {"nvidia/cudnn/lib/libcudnn.so.9": cudnn(number)})
+
+
+def rocm_index(folder, hip_number):
+    files = {
+        "torch/__init__.py": torch_source("2.13.0+rocm7.2", hip="7.2.26015"),
+        "torch/lib/libamdhip64.so": reports("hipRuntimeGetVersion", hip_number),
+        "torch/lib/libMIOpen.so": library(),
+    }
+    wheel(folder, "torch", "2.13.0+rocm7.2", files)

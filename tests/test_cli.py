@@ -1,0 +1,116 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import cells_of, environment, gpumatrix, write
+
+import harness
+
+NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
+
+
+def test_plan_gives_the_documented_json():
+    (cell,) = cells_of("plan", "--torch", "2.8.0", "--cuda", "12.8", "--cudnn", "9.10", **NO_ENGINE)
+    assert cell.pop("reasons")
+    assert cell == {
+        "id": "any-cuda12.8-cudnn9.10-torch2.8.0-py3.11",
+        "device": "any",
+        "count": 1,
+        "driver": None,
+        "mode": None,
+        "python": "3.11",
+        "torch": "2.8.0",
+        "cuda": "12.8",
+        "cudnn": "9.10",
+        "rocm": None,
+        "musa": None,
+        "prediction": "unknown",
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["plan", "-f", "bad.yaml"], "bad.yaml:2: `cudn` is not a key here.\n  fix: Did you mean `cudnn`?"),
+        (["run", "-f", "absent.yaml"], "absent.yaml: No such file"),
+        (["build", "--cuda", "12,8"], "--cuda: `12,8` has a comma"),
+        (["run", "--runner", "podman"], "--runner: `podman`"),
+        (["run", "--only", "nothing"], "matches no cell"),
+        (["report"], "gpumatrix run"),
+    ],
+)
+def test_bad_input_exits_2_with_the_fix(arguments, said):
+    write("bad.yaml", "cuda: 12.8\ncudn: 9.10")
+    done = gpumatrix(*arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert said in done.stderr
+    assert not Path("reports").exists()
+
+
+def test_cells_without_their_device_or_build_cost_nothing(tmp_path):
+    flags = ("--device", "Tesla K80", "--torch", "2.13.0", "--cuda", "12.8", "--cuda", "13.0", "--runner", "docker")
+    cells = cells_of("run", *flags, code=3, GPUMATRIX_CACHE=tmp_path / "cache", **NO_ENGINE)
+    assert [cell["status"] for cell in cells] == ["incompatible", "untested"]
+    assert "no build for CUDA 12.8" in cells[0]["findings"][0]["cause"]
+    assert not (tmp_path / "cache/wheels").exists()
+
+
+def test_no_engine_is_an_error_with_a_way_out():
+    (cell,) = cells_of("run", "--device", "cpu", "--runner", "docker", code=3, **NO_ENGINE)
+    assert cell["status"] == "error"
+    assert "--runner venv" in cell["findings"][0]["fix"]
+
+
+@pytest.mark.parametrize(
+    ("matrix", "said"),
+    [
+        ("devices: cpu\ntorch: 2.8.0", "this interpreter has"),
+        ("devices: cpu\npackages: six", "`packages`"),
+        ("devices: {name: cpu, count: 2}", "one device per cell"),
+        ("devices: cpu\ntorch: none", "torch: none"),
+    ],
+)
+def test_a_cell_that_cannot_be_honoured_is_an_error(matrix, said):
+    write("matrix.yaml", matrix)
+    (cell,) = cells_of("run", "--runner", "current", code=3)
+    assert (cell["status"], cell["checks"]) == ("error", [])
+    assert said in cell["findings"][0]["cause"]
+
+
+def test_clean_removes_only_what_we_made(tmp_path, monkeypatch):
+    from harness.builds.cache import cache_folder
+
+    monkeypatch.setenv("GPUMATRIX_CACHE", str(tmp_path))
+    environment, wheel = (write(cache_folder(name) / "a/file", "") for name in ("environments", "wheels"))
+    theirs = write("weights/my-own.bin", "")
+
+    def removed(*flags):
+        return [
+            Path(item).name for item in json.loads(gpumatrix("clean", "--json", *flags, **NO_ENGINE).stdout)["removed"]
+        ]
+
+    assert (removed("--dry-run"), environment.exists()) == (["environments"], True)
+    assert (removed(), environment.exists(), wheel.exists()) == (["environments"], False, True)
+    assert (removed("--downloads"), wheel.exists(), theirs.exists()) == (["wheels"], False, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "absent"),
+    [(["--help"], {"torch", "pandas", "docker"}), (["build", "--runner", "current", "--device", "cpu"], {"torch"})],
+)
+def test_the_host_imports_no_more_than_it_needs(arguments, absent):
+    command = [sys.executable, "-X", "importtime", "-m", "harness", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(), check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & absent
+
+
+def test_the_public_api():
+    names = "GpumatrixError Options Result build clean export_dockerfiles plan render_report run"
+    assert [getattr(harness, name).__name__ for name in harness.__all__] == names.split()
+    assert [cell.id for cell in harness.plan(harness.Options(device=["cpu"], torch="2.8"))] == [
+        "cpu-cpu-torch2.8.0-py3.11"
+    ]

@@ -1,0 +1,33 @@
+"""What only a real card can show. `make gpu-check` runs these with the torch that is installed."""
+
+import pytest
+from support import cells_of, outcomes, write
+
+from harness.vendors import find_cards
+
+pytestmark = pytest.mark.gpu
+RUN = ("run", "--runner", "current", "--device", "auto", "--offline")
+
+
+@pytest.mark.parametrize("matrix", ["dtype: fp32", "dtype: fp16", "compile: true", "note: the card's own precision"])
+def test_each_card_passes(matrix):
+    write("matrix.yaml", matrix)
+    cells = cells_of(*RUN, "--profile", "quick")
+    assert {cell["status"] for cell in cells} == {"pass"}
+    for cell in cells:
+        assert cell["vendor"] != "cpu" and cell["driver"] and cell["libraries"]
+        assert [benchmark["peak_memory_bytes"] > 0 for benchmark in cell["benchmarks"]] == [True, True]
+
+
+def test_torch_and_the_host_see_the_same_cards():
+    import torch
+
+    cards = [card for card in find_cards() if card.vendor != "cpu"]
+    assert len(cards) == getattr(torch, "musa", torch.cuda).device_count()
+
+
+def test_a_convolution_that_avoids_the_vendors_library_fails():
+    folder = write("fault/sitecustomize.py", "import torch\ntorch.backends.cudnn.enabled = False").parent.absolute()
+    write("matrix.yaml", f"env: {{PYTHONPATH: '{folder}'}}")
+    for cell in cells_of(*RUN, "--profile", "quick", code=1):
+        assert outcomes(cell)["convolution[fp32]"] == "failed"

@@ -1,0 +1,170 @@
+"""Wheels come through the host's pip and uv settings. Every server here is the test's own, on loopback."""
+
+import base64
+import ssl
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from stand_ins import wheel
+from support import expand, write
+
+from harness.builds import sources, weights
+from harness.builds.recipe import make_recipe
+from harness.builds.wheels import WORKLOAD, Target, Wheelhouse
+from harness.domain.errors import HostError, StackError
+from harness.domain.execution import Log
+from harness.domain.progress import Progress
+
+
+@pytest.fixture(autouse=True)
+def mirror(tmp_path, monkeypatch):
+    """An empty cache, no settings of the host's, and a folder with a stand-in for every wheel."""
+    for name in list(sources.os.environ):
+        if name.startswith(("PIP_", "UV_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", sources.os.devnull)
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    monkeypatch.setenv("GPUMATRIX_CACHE", str(tmp_path / "the cache"))
+    for name in ["numpy", "six", *(requirement.split(">")[0] for requirement in WORKLOAD)]:
+        wheel("mirror", name, "5.0" if name == "pytest-benchmark" else "9.0")
+    wheel("mirror", "numpy", "1.26")
+    for version in ("2.8.0", "2.8.0+cpu", "2.1.2"):
+        files = {
+            "torch/which": version,
+            f"torch-{version}.dist-info/entry_points.txt": "[console_scripts]\nt = torch:m",
+        }
+        wheel("mirror", "torch", version, files, ["nvidia-cudnn-cu12==9.10.2.21"] * ("cpu" not in version))
+    for version in ("9.1.0.70", "9.1.1.17", "9.10.2.21"):
+        wheel("mirror", "nvidia-cudnn-cu12", version)
+    sources.pip_settings.cache_clear()
+    yield
+    sources.pip_settings.cache_clear()
+
+
+@pytest.fixture
+def folder_only(monkeypatch):
+    monkeypatch.setenv("PIP_FIND_LINKS", f"{Path('mirror').absolute()} /nonexistent")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+
+
+@contextmanager
+def serving(password=None, certificate=None):
+    """An index of the mirror folder. It answers as a proxy too, since it reads only the end of a path."""
+    folder = Path("mirror").absolute()
+
+    class Index(BaseHTTPRequestHandler):
+        def do_GET(self):
+            name = self.path.rstrip("/").rsplit("/", 1)[-1].replace("%2B", "+")
+            links = "".join(f'<a href="/{f.name}">{f.name}</a>' for f in folder.glob(f"{name.replace('-', '_')}-*"))
+            body = (folder / name).read_bytes() if name.endswith(".whl") else links.encode()
+            allowed = not password or self.headers["Authorization"] == f"Basic {base64.b64encode(password).decode()}"
+            self.send_response(401 if not allowed else 200 if body else 404)
+            self.send_header("Content-Type", "text/html")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Index) as server:
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def recipe(text="devices: cpu\ntorch: 2.8.0", offline=False):
+    return make_recipe(expand(text)[0], "base", False, Wheelhouse(Target("3.11"), offline, Log(Progress())))
+
+
+def staged(made):
+    for layer in made.layers:
+        made.stage(layer, Path("context").absolute())
+    return Path("context/torch/lib/python3.11/site-packages/torch/which").read_text()
+
+
+def versions(made):
+    return {name: pin.split()[0].split("===")[1] for layer in made.layers for name, pin in layer.pins.items()}
+
+
+def test_the_default_build_is_not_shadowed_by_a_cpu_build(folder_only):
+    assert staged(recipe("devices: H100\ntorch: 2.8.0\ncuda: 12.8")) == "2.8.0"
+    assert Path("context/torch/bin/t").read_text().startswith("#!/opt/venv/bin/python\n")
+
+
+def test_cudnn_is_the_one_asked_for_in_a_layer_of_its_own(folder_only):
+    made = [recipe(f"devices: H100\ntorch: 2.8.0\ncudnn: {cudnn}\npackages: six") for cudnn in ("bundled", "9.1")]
+    assert [versions(one)["nvidia-cudnn-cu12"] for one in made] == ["9.10.2.21", "9.1.1.17"]
+    differing = [a.name for a, b in zip(made[0].layers, made[1].layers, strict=True) if a != b]
+    assert (differing, list(made[0].layers[-1].pins)) == (["cudnn"], ["six"])
+
+
+def test_an_old_torch_gets_numpy_1(folder_only):
+    assert versions(recipe("devices: H100\ntorch: 2.1.2"))["numpy"] == "1.26"
+
+
+def test_a_version_that_does_not_exist_is_the_stacks_fault_and_a_gap_in_the_index_is_not(folder_only):
+    with pytest.raises(StackError, match=r"9\.5"):
+        recipe("devices: H100\ntorch: 2.8.0\ncudnn: 9.5")
+    with pytest.raises(HostError, match=r"torch 2\.9\.0"):
+        recipe("devices: H100\ntorch: 2.9.0")
+
+
+def test_a_setup_line_cannot_add_an_instruction(folder_only):
+    text = recipe('devices: cpu\ntorch: 2.8.0\nsetup: "true\\nFROM x\\n# layer: y\\n"').dockerfile
+    assert [line for line in text.splitlines() if line.startswith(("FROM", "# layer: y"))] == ["FROM ${BASE}"]
+
+
+@pytest.mark.parametrize("variable", ["PIP_INDEX_URL", "UV_DEFAULT_INDEX"])
+def test_a_mirror_with_a_password_serves_and_then_is_not_needed(monkeypatch, variable):
+    with serving(password=b"me:hunter22") as address:
+        monkeypatch.setenv(variable, f"http://me:hunter22@{address}/simple")
+        first = recipe()
+        assert staged(first) == "2.8.0+cpu"
+    assert recipe(offline=True).layers == first.layers
+    written = first.dockerfile + "".join(file.read_text() for file in Path("context").rglob("*") if file.is_file())
+    assert "hunter22" not in written and address not in written
+
+
+def test_pips_proxy_is_used(monkeypatch):
+    with serving() as address:
+        monkeypatch.setenv("PIP_PROXY", f"http://{address}")
+        monkeypatch.setenv("PIP_INDEX_URL", "http://mirror.invalid/simple")
+        assert staged(recipe()) == "2.8.0+cpu"
+
+
+def test_a_private_certificate_is_trusted_only_when_pip_names_it(monkeypatch):
+    def make(name, *more):
+        command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}", *more]
+        subprocess.run([*command, "-keyout", f"{name}.key", "-out", f"{name}.crt"], check=True, capture_output=True)
+        return write(f"{name}.pem", Path(f"{name}.crt").read_text() + Path(f"{name}.key").read_text()).absolute()
+
+    authority = make("ca")
+    extensions = ("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE")
+    with serving(certificate=make("server", "-CA", "ca.crt", "-CAkey", "ca.key", *extensions)) as address:
+        monkeypatch.setenv("PIP_INDEX_URL", f"https://{address}/simple")
+        with pytest.raises(HostError, match="certificate"):
+            recipe("devices: H100\ntorch: 2.8.0")
+        monkeypatch.setenv("PIP_CERT", str(authority))
+        sources.pip_settings.cache_clear()
+        assert staged(recipe("devices: H100\ntorch: 2.8.0")) == "2.8.0"
+    assert "PRIVATE KEY" not in sources.certificates()
+
+
+def test_weights_with_the_wrong_hash_are_never_used(monkeypatch):
+    monkeypatch.setattr(weights, "_download", lambda path, _: path.write_text("cut short"))
+    with pytest.raises(HostError, match="hash"):
+        weights.published_weights(offline=False, progress=Progress())
+    assert weights.published_weights(offline=True, progress=Progress()) is None

@@ -1,0 +1,78 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import stand_ins
+from support import QUICK_CPU, ROOT, cells_of, environment, gpumatrix, stored_logs, write
+from uv import find_uv_bin
+
+NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
+
+
+def test_auto_takes_venv_without_an_engine_and_a_second_run_installs_nothing():
+    done = gpumatrix("run", *QUICK_CPU, **NO_ENGINE)
+    assert done.returncode == 0, done.stdout
+    assert "Runner: venv. No Docker engine answers" in done.stderr
+    shutil.rmtree("reports")
+    (cell,) = cells_of("run", *QUICK_CPU, "--offline", **NO_ENGINE)
+    assert (cell["status"], cell["runner"], len(cell["benchmarks"])) == ("pass", "venv", 2)
+    assert "is up to date" in stored_logs()
+
+
+@pytest.mark.parametrize("setting", ["base", "setup"])
+def test_what_needs_an_image_is_an_error_and_never_runs_on_the_host(setting):
+    write("matrix.yaml", f"{setting}: touch {Path('ran').absolute()}")
+    (cell,) = cells_of("run", *QUICK_CPU, "--runner", "venv", code=3)
+    assert cell["status"] == "error"
+    assert f"`{setting}`" in cell["findings"][0]["cause"]
+    assert not Path("ran").exists()
+
+
+@pytest.mark.compiler
+def test_the_loaded_cudnn_decides_and_one_bad_cell_stops_no_other(tmp_path):
+    stand_ins.cuda_index("index")
+    Path("libcudnn_graph.so.9").write_bytes(stand_ins.library())
+    write(
+        "matrix.yaml",
+        f"""
+        torch: 2.8.0
+        cuda: 12.6
+        index: index
+        include:
+          - {{device: H100, cudnn: [9.92, 9.93, bundled, 9.91]}}
+          - {{device: H100, name: mixed, env: {{LD_PRELOAD: "{tmp_path}/libcudnn_graph.so.9"}}}}
+          - {{device: H100, cuda: 12.9}}
+        devices: H100
+        """,
+    )
+    cells = cells_of("build", "--runner", "venv", code=1, GPUMATRIX_CACHE=tmp_path / "cache")
+    assert [(cell["status"], cell["loaded"].get("cudnn")) for cell in cells] == [
+        ("built", "9.90.1"),
+        ("fail", "9.90.1"),
+        ("fail", None),
+        ("built", "9.91.2"),
+        ("fail", "9.90.1"),
+        ("fail", "9.90.1"),
+    ]
+    causes = [cell["findings"][0]["cause"] for cell in cells if cell["findings"]]
+    expected = ["cudnn 9.92, but 9.90.1 is loaded", "9.93", "mixture of two copies", "cuda 12.9, but 12.6 is loaded"]
+    assert [words for words, cause in zip(expected, causes, strict=True) if words not in cause] == []
+
+
+def test_the_wheel_ships_every_file_and_runs_outside_the_checkout(tmp_path):
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", "dist", ROOT], check=True)
+    install = [find_uv_bin(), "pip", "install", "-q", "--no-deps", "--python", sys.executable, "--target", "site"]
+    subprocess.run([*install, *Path("dist").glob("*.whl")], check=True)
+
+    def files(folder):
+        return {p.relative_to(folder) for p in folder.rglob("*") if p.is_file() and "__pycache__" not in p.parts}
+
+    wanted = files(ROOT / "harness") | {"images" / name for name in files(ROOT / "images")}
+    assert files(Path("site/harness")) == wanted
+    where = [sys.executable, "-c", "from harness.builds.recipe import images_folder; print(images_folder())"]
+    found = subprocess.check_output(where, text=True, env=environment(PYTHONPATH=tmp_path / "site"))
+    assert Path(found.strip()) == tmp_path / "site/harness/images"
+    (cell,) = cells_of("run", *QUICK_CPU, "--runner", "venv", PYTHONPATH=tmp_path / "site")
+    assert cell["status"] == "pass"
