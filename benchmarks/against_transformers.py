@@ -32,7 +32,7 @@ def ours() -> dict[str, Benchmark]:
 
 def peer(like: dict[str, Benchmark]) -> dict[str, float]:
     import torch
-    from transformers import GPT2Config, GPT2LMHeadModel, logging
+    from transformers import GenerationConfig, GPT2Config, GPT2LMHeadModel, logging
 
     from harness.workload.checks.test_speed import WARM_UP_ROUNDS
     from harness.workload.subject import Subject
@@ -41,7 +41,7 @@ def peer(like: dict[str, Benchmark]) -> dict[str, float]:
     logging.disable_progress_bar()
     weights = published_weights(offline=False, progress=Progress())
     subject, config = Subject("standard", weights), GPT2Config(resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0)
-    model = GPT2LMHeadModel.from_pretrained(str(weights), config=config)
+    model = GPT2LMHeadModel.from_pretrained(str(weights), config=config, generation_config=GenerationConfig())
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5, fused=True)
     prompt = subject.batch(1, like["generate"].prompt_length or 0)
     batch = subject.batch(like["train"].batch_size, like["train"].sequence_length)

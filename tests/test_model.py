@@ -3,7 +3,7 @@
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
+from transformers import AutoTokenizer, GenerationConfig, GPT2Config, GPT2LMHeadModel
 
 from harness.builds.weights import REPOSITORY, published_weights
 from harness.domain.progress import Progress
@@ -23,7 +23,9 @@ def peer_of(subject):
     sizes = {"vocab_size": ours.vocabulary, "n_positions": ours.context, "n_embd": ours.width, "n_layer": ours.layers}
     config = GPT2Config(**sizes, n_head=ours.heads, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0)
     if subject.weights:
-        return GPT2LMHeadModel.from_pretrained(subject.weights, config=config).double()
+        return GPT2LMHeadModel.from_pretrained(
+            subject.weights, config=config, generation_config=GenerationConfig()
+        ).double()
     peer = GPT2LMHeadModel(config)
     peer.transformer.load_state_dict(subject.model().state_dict())
     return peer.double()

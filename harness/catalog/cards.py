@@ -74,7 +74,8 @@ def vendor_of(name: str) -> VendorName | None:
 
 
 def similar_names(name: str) -> list[str]:
-    names = {card.name.lower(): card.name for card in _cards().values()} | {"cpu": "cpu", "auto": "auto"}
+    known = [name for card in _cards().values() for name in (card.name, re.sub(r" (PCIe|SXM).*", "", card.name))]
+    names = {name.lower(): name for name in (*known, "cpu", "auto")}
     return [names[match] for match in difflib.get_close_matches(name.lower(), names, n=1)]
 
 
