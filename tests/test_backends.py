@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from harness.workload.backends import load_backend
+from harness.workload.checks.test_speed import fitting
 from harness.workload.toolkits import agrees
 
 
@@ -30,6 +31,26 @@ def test_rocm_uses_only_native_half_precision(monkeypatch, target, precision):
     monkeypatch.setattr(torch.version, "hip", "7.2")
     pretend(monkeypatch, name="card", gcnArchName=target)
     assert load_backend("rocm").native_precision() == precision
+
+
+def test_a_bf16_convolution_is_not_mistaken_for_one_that_avoids_cudnn(monkeypatch):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(cudnn, "is_acceptable", lambda tensor: tensor.dtype in cudnn.CUDNN_TENSOR_DTYPES)
+    assert load_backend("cuda").convolution_bypass(torch.zeros(1, dtype=torch.bfloat16)) is None
+
+
+def test_a_small_card_accumulates_and_one_too_small_skips():
+    def card_for(rows):
+        def step(batch, parts):
+            if len(batch) // parts > rows:
+                raise RuntimeError("CUDA out of memory")
+
+        return lambda: SimpleNamespace(step=step)
+
+    batch = torch.zeros(8, 4, device="meta")
+    assert [fitting(card_for(rows), batch)[1] for rows in (8, 3, 1)] == [1, 4, 8]
+    with pytest.raises(pytest.skip.Exception):
+        fitting(card_for(0), batch)
 
 
 def test_musa_needs_capability_2_1_and_has_fp16_from_the_s4000(monkeypatch):

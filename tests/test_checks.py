@@ -129,6 +129,28 @@ def test_the_users_checks_run_and_can_fail_the_cell():
     ]
 
 
+@pytest.mark.parametrize("body", ["def test_it():\n    pytest.importorskip('absent')", "pytest.importorskip('absent')"])
+def test_a_file_of_checks_that_all_skip_is_not_a_pass(body):
+    write("test_mine.py", f"import pytest\n{body}")
+    write("matrix.yaml", "checks: test_mine.py")
+    (cell,) = cells_of(*QUICK, code=3)
+    assert (cell["status"], cell["benchmarks"]) == ("error", [])
+    assert "absent" in cell["findings"][0]["cause"]
+
+
+def test_a_step_that_was_not_compiled_does_not_pass_as_compiled():
+    write("matrix.yaml", "compile: true\nenv: {TORCHDYNAMO_DISABLE: 1}")
+    (cell,) = cells_of(*QUICK, code=1)
+    assert "ran eagerly" in cell["findings"][0]["cause"]
+
+
+def test_a_workaround_in_the_shell_does_not_reach_the_cell_unrecorded():
+    write("test_mine.py", "import os\ndef test_it():\n    assert 'HSA_OVERRIDE_GFX_VERSION' not in os.environ")
+    write("matrix.yaml", "checks: test_mine.py")
+    assert cells_of(*QUICK, HSA_OVERRIDE_GFX_VERSION="10.3.0")[0]["status"] == "pass"
+    assert "Not passed on: HSA_OVERRIDE_GFX_VERSION" in stored_logs()
+
+
 def test_the_reproduce_command_gives_the_same_cell_and_no_secret_is_stored():
     write("test_leak.py", "import os\ndef test_leak():\n    print('got', os.environ['MY_TOKEN'])")
     write(

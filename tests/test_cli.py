@@ -38,6 +38,8 @@ def test_plan_gives_the_documented_json():
         (["build", "--cuda", "12,8"], "--cuda: `12,8` has a comma"),
         (["run", "--runner", "podman"], "--runner: `podman`"),
         (["run", "--only", "nothing"], "matches no cell"),
+        (["run", "--base-image", "UPPER"], "not an image's name"),
+        (["run", "--device", "cuda"], "`auto`"),
         (["report"], "gpumatrix run"),
     ],
 )
@@ -55,6 +57,10 @@ def test_cells_without_their_device_or_build_cost_nothing(tmp_path):
     assert [cell["status"] for cell in cells] == ["incompatible", "untested"]
     assert "no build for CUDA 12.8" in cells[0]["findings"][0]["cause"]
     assert not (tmp_path / "cache/wheels").exists()
+
+
+def test_a_build_for_another_system_is_untested():
+    assert [cell["status"] for cell in cells_of("build", "--device", "cpu", "--os", "windows", code=3)] == ["untested"]
 
 
 def test_no_engine_is_an_error_with_a_way_out():

@@ -53,10 +53,11 @@ def test_real_gpt2_passes_locked_down_and_a_second_run_builds_nothing(client):
             status = Path("/proc/self/status").read_text()
             assert os.getuid() != 0 and "CapBnd:\\t0000000000000000" in status and "NoNewPrivs:\\t1" in status
             assert [line.split()[0] for line in Path("/proc/net/route").read_text().splitlines()[1:]] == []
+            assert "CUDA_VISIBLE_DEVICES" not in os.environ
             assert os.statvfs("/weights").f_flag & os.statvfs("/opt/venv").f_flag & os.ST_RDONLY
         """,
     )
-    write("matrix.yaml", "checks: test_walls.py")
+    write("matrix.yaml", "checks: test_walls.py\nenv: {CUDA_VISIBLE_DEVICES: 1}")
     (first,) = cells_of("run", "--device", "cpu", "--torch", TORCH, "--runner", "docker")
     assert (first["status"], first["weights"], first["loaded"]["torch"]) == ("pass", "published", TORCH)
     assert outcomes(first)["test_walls.py::test_walls"] == "passed"
@@ -235,8 +236,9 @@ def test_the_cudnn_axis_is_real():
 
 
 @pytest.mark.large
-def test_a_real_mixture_of_cudnn_fails():
-    copy = "mkdir /other && cp /opt/venv/lib/*/site-packages/nvidia/cudnn/lib/libcudnn_graph.so.9 /other"
+@pytest.mark.parametrize("part", ["graph", "cnn"])
+def test_a_real_mixture_of_cudnn_fails(part):
+    copy = f"mkdir /other && cp /opt/venv/lib/*/site-packages/nvidia/cudnn/lib/libcudnn_{part}.so.9 /other"
     write("matrix.yaml", f"setup: {copy}\nenv: {{LD_LIBRARY_PATH: /other}}")
     (cell,) = cells_of("build", "--torch", "2.8.0", "--cuda", "12.8", "--runner", "docker", code=1)
     assert "mixture of two copies of cuDNN" in cell["findings"][0]["cause"]

@@ -92,6 +92,11 @@ def test_versions_are_text_and_a_short_one_means_its_newest():
     ]
 
 
+def test_a_rule_matches_by_architecture_and_never_a_shorter_version():
+    text = "devices: [RX 6600, RTX 4090, H100]\ncudnn: 9\nexclude: [{device: [gfx1032, sm_89]}, {cudnn: 9.24}]"
+    assert [cell.device.name for cell in expand(text)] == ["H100"]
+
+
 def test_torch_left_out_is_the_newest_with_a_build_for_each_toolkit():
     assert [cell.stack.torch for cell in expand(cuda=["11.8", "12.8"], rocm=["6.4"])] == ["2.7.1", "2.11.0", "2.9.1"]
 
@@ -167,6 +172,10 @@ def test_a_file_as_people_save_it_plans_the_same_cells(encoding):
         ("torch: 2.8\nchecks: missing.py", 2, "not a Python file", "path"),
         ("devices: cpu\ninclude:\n  - {device: cpu, dtype: bf16}", 3, "has the id", "`name`"),
         ("include:\n  - {device: cpu, mode: fast}", 2, "no mode", "`modes`"),
+        ("torch: 2.8\nexclude: {mode: fast}", 2, "no mode", "`modes`"),
+        ("torch: 2.8\nmodes: {A: {}, a: {compile: true}}", 2, "same name", "Rename"),
+        ("torch: 2.8\nindex: nope", 2, "no folder", "wheels"),
+        ("torch: 2.8\ncuda:\N{NO-BREAK SPACE}12.8\nrocm: 7.2", 2, "no-break space", "again"),
         ("torch: 2.8\nenv: &a {A: *a}", 2, "too far", "alias"),
     ],
 )

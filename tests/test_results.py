@@ -34,6 +34,7 @@ OUT = Path("reports")
         ("fail! untested", 0, 1),
         ("pass fail! incompatible!", 0, 0),
         ("incompatible!", 0, 0),
+        ("incompatible! incompatible", 1, 1),
         ("incompatible! untested", 3, 1),
         ("error!", 3, 3),
         ("pass!", 0, 1),
@@ -57,6 +58,7 @@ def test_exit_codes(statuses, usual, strict):
         ([("built", {}), ("pass", {})], ["pass"]),
         ([("pass", {}), ("fail", {"host": "two"})], ["pass", "fail"]),
         ([("pass", {}), ("pass", {"profile": "quick"})], ["pass", "pass"]),
+        ([("pass", {}), ("error", {"settings": {"dtype": "bf16"}})], ["pass", "error"]),
         ([("error", {}), ("untested", {})], ["untested"]),
     ],
 )

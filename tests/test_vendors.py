@@ -111,6 +111,8 @@ def test_mthreads_gmi_as_json_or_as_a_table(output):
         ("rtx4070ti", "NVIDIA GeForce RTX 4070 Ti", "8.9", True),
         ("RX 7900", "AMD Radeon RX 7900 XTX", "gfx1100", True),
         ("gfx1100", "AMD Radeon RX 7900 XTX", "gfx1100", True),
+        ("RTX PRO 6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition", "12.0", True),
+        ("RTX 2070", "GeForce RTX 2070 with Max-Q Design", "7.5", False),
         ("H100 PCIe", "NVIDIA H100 80GB HBM3", "9.0", False),
         ("A10", "NVIDIA A100-SXM4-40GB", "8.0", False),
         ("L4", "NVIDIA L40S", "8.9", False),
@@ -128,9 +130,9 @@ def test_a_name_stands_for_its_own_models_only(wanted, found, architecture, matc
 def test_a_cell_gets_its_own_card_on_its_own_driver():
     cards = [Card("nvidia", "Tesla T4", 0, "7.5", "580.9", "GPU-aa"), Card("nvidia", "L4", 1, "8.9", "580.9", "GPU-bb")]
     here, other_driver, absent = expand("devices: [{name: L4, driver: 580}, {name: L4, driver: 535}, H100]")
-    assert find_card(here, cards, None) == cards[1]
-    assert "driver 580.9, not 535" in find_card(other_driver, cards, None).cause
-    assert "no H100: it has Tesla T4, L4" in find_card(absent, cards, None).cause
+    assert find_card(here, cards) == cards[1]
+    assert "driver 580.9, not 535" in find_card(other_driver, cards).cause
+    assert "no H100: it has Tesla T4, L4" in find_card(absent, cards).cause
 
 
 def test_only_the_cells_card_is_passed_through():

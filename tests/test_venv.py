@@ -34,6 +34,7 @@ def test_what_needs_an_image_is_an_error_and_never_runs_on_the_host(setting):
 def test_the_loaded_cudnn_decides_and_one_bad_cell_stops_no_other(tmp_path):
     stand_ins.cuda_index("index")
     Path("libcudnn_graph.so.9").write_bytes(stand_ins.library())
+    write("vision.libs/libcudart.1a2b.so.12", "").write_bytes(stand_ins.library())
     write(
         "matrix.yaml",
         f"""
@@ -44,6 +45,7 @@ def test_the_loaded_cudnn_decides_and_one_bad_cell_stops_no_other(tmp_path):
           - {{device: H100, cudnn: [9.92, 9.93, bundled, 9.91]}}
           - {{device: H100, name: mixed, env: {{LD_PRELOAD: "{tmp_path}/libcudnn_graph.so.9"}}}}
           - {{device: H100, cuda: 12.9}}
+          - {{device: H100, name: private, env: {{LD_PRELOAD: "{tmp_path}/vision.libs/libcudart.1a2b.so.12"}}}}
         devices: H100
         """,
     )
@@ -55,6 +57,7 @@ def test_the_loaded_cudnn_decides_and_one_bad_cell_stops_no_other(tmp_path):
         ("built", "9.91.2"),
         ("fail", "9.90.1"),
         ("fail", "9.90.1"),
+        ("built", "9.90.1"),
     ]
     causes = [cell["findings"][0]["cause"] for cell in cells if cell["findings"]]
     expected = ["cudnn 9.92, but 9.90.1 is loaded", "9.93", "mixture of two copies", "cuda 12.9, but 12.6 is loaded"]

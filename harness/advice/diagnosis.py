@@ -2,6 +2,8 @@
 
 import re
 
+from harness.domain.result import Check
+
 # The first pattern found in the check's message gives the fix.
 FIXES = {
     r"cuDNN version incompatibility": "Use `cudnn: bundled`, or a cuDNN no older than torch was compiled against.",
@@ -12,6 +14,8 @@ FIXES = {
     r"driver on your system is too old": "Update the driver, or use an older CUDA.",
     r"no NVIDIA driver|No (CUDA|HIP) GPUs": "Check the driver, and that this user and the engine can reach the card.",
     r"is not a (CUDA|ROCm) build|torch_musa'": "Use the card's own toolkit: cuda, rocm or musa.",
+    r"No module named": "Add the package to `packages`.",
+    r"ran eagerly": "Remove the setting that turns torch.compile off, or `compile`.",
     r"Numpy is not available": "Add `packages: [numpy<2]`.",
     r"time limit": "The log shows where it was waiting. If the device is only slow, raise `timeout`.",
     r"NaN or infinity": "Try `dtype: fp32`; if that passes, this precision is broken on the card.",
@@ -22,6 +26,7 @@ FIXES = {
 HOST_TROUBLE = {
     r"No space left on device|Disk quota exceeded": "Free some disk space; `gpumatrix clean` removes our images.",
     r"(?i)out of memory|can't allocate memory|\bMemoryError": "Stop other work on the device, or use --profile quick.",
+    r"lib(musa|cuda)\.so[.\d]*: cannot open": "This stack loads only beside its driver: use `run` on the card's host.",
     r"busy or unavailable": "Stop the process that holds the card.",
 }
 
@@ -30,8 +35,10 @@ def _look_up(table: dict[str, str], message: str) -> str | None:
     return next((fix for pattern, fix in table.items() if re.search(pattern, message)), None)
 
 
-def fix_for(message: str) -> str:
-    return _look_up(FIXES, message) or "Read the log, then try a neighbouring torch or toolkit version."
+def fix_for(check: Check) -> str:
+    is_the_users = ".py" in check.name
+    otherwise = "Read the check's output in the log." if is_the_users else "Try a neighbouring torch or toolkit."
+    return _look_up(FIXES, check.message) or otherwise
 
 
 def host_trouble(message: str) -> str | None:

@@ -33,7 +33,7 @@ def predict(cell: Cell) -> Forecast:
     if missing:
         # The newest releases may have gained builds since the catalog was written.
         return missing if release.complete else Forecast("unknown", "The catalog may not list this release's builds.")
-    return Forecast("unknown", "This torch build exists; only a run can tell more.")
+    return Forecast("unknown", "This torch build exists for Linux; only a run can tell more.")
 
 
 def _missing_build(stack: Stack, release: Release) -> Forecast | None:

@@ -10,12 +10,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from harness.builds.sources import certificates
 from harness.builds.wheels import Pins, Wheelhouse
-from harness.domain.cell import Cell
+from harness.domain.cell import IMAGE_NAME, Cell
 from harness.domain.errors import InputError
 
 PREFIX = "/opt/venv"
 PYTHON = f"{PREFIX}/bin/python"
-IMAGE_NAME = r"[a-zA-Z0-9][\w.:/@-]*"
 
 
 def images_folder() -> Path:

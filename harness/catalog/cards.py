@@ -10,7 +10,8 @@ from harness.domain.cell import VendorName
 
 BRANDS = {"nvidia", "geforce", "tesla", "amd", "radeon", "instinct", "moore", "threads", "gpu", "generation"}
 # These make another product, not another packaging: a result for the RTX 4070 Ti says nothing of the RTX 4070.
-MODEL_MARKS = {"ti", "super", "xt", "xtx", "gre", "d", "laptop", "mobile", "ada", "blackwell"}
+LAPTOP_MARKS = {"laptop", "mobile", "max"}  # Max-Q
+MODEL_MARKS = {"ti", "super", "xt", "xtx", "gre", "d", "ada", "blackwell", *LAPTOP_MARKS}
 VENDOR_HINTS: dict[VendorName, str] = {
     "nvidia": r"nvidia|geforce|tesla|quadro|titan|rtx|gtx|sm_\d",
     "amd": r"amd|radeon|instinct|rx ?\d|mi\d|gfx\d",
@@ -89,14 +90,14 @@ def names_card(wanted: str, found: str, architecture: str | None = None) -> bool
     if architecture and asked in ((architecture,), (f"sm_{architecture.replace('.', '')}",)):
         return True
     # A form factor may carry its generation: SXM stands for SXM4.
-    extra = {word for word in seen if word not in asked}
     if not asked or not set(asked) <= set(seen) | {re.sub(r"(?<=^sxm)\d$", "", word) for word in seen}:
         return False
     models = models_of(wanted)
+    extra = set(seen) - set(asked) - ({"blackwell"} if "pro" in asked else set())  # every RTX PRO is one
     if not models:  # unknown, and a bare "RTX" must not match every card
         return not extra & MODEL_MARKS and any(character.isdigit() for character in wanted)
     architectures = {card.architecture for card in models}
     if len(architectures) > 1 or (architecture and architecture not in architectures):
         return False
-    is_family = len(models) > 1 and not extra & {"laptop", "mobile"}
+    is_family = len(models) > 1 and not extra & LAPTOP_MARKS
     return is_family or not extra & MODEL_MARKS

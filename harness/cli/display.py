@@ -12,10 +12,11 @@ from rich.text import Text
 
 from harness.domain.execution import plain
 from harness.domain.progress import Progress
-from harness.domain.result import PlannedCell, Result
+from harness.domain.result import PASSING, PlannedCell, Result
 from harness.report.wording import STATUSES, rate
 from harness.results.privacy import scrub
 
+NOISY = 0.1
 QUIET_SECONDS = 10  # between details in a plain log
 
 
@@ -107,6 +108,10 @@ def show_results(results: Sequence[Result], report: str) -> None:
         texts = [f"{finding.cause}\n    Fix: {finding.fix}" for finding in result.findings]
         if result.status == "built":
             texts.append("Loaded " + ", ".join(f"{name} {version}" for name, version in result.loaded.items()) + ".")
+        if result.status in PASSING:
+            texts += [f"Skipped {c.name}: {c.message}" for c in result.checks if c.outcome == "skipped"]
+        if any(benchmark.spread > NOISY for benchmark in result.benchmarks):
+            texts.append(f"The timed rounds differ by over {NOISY:.0%}: something else may be using the machine.")
         if result.benchmarks and result.weights == "seeded":
             texts.append(f"The {result.profile} profile, with seeded weights.")
         table.add_row(result.id, _status(result), *(rates.get(name, "") for name in speeds), _mark(notes, texts))

@@ -13,6 +13,7 @@ BUNDLED = "bundled"  # the cuDNN that torch's wheel asks for
 FROM_BASE = "base"  # a version that the base image decides
 NO_TORCH = "none"
 ANY_DEVICE = "any"
+IMAGE_NAME = r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?"
 
 
 def slug(text: str) -> str:

@@ -10,11 +10,15 @@ from harness.domain.versions import covers, parts
 from harness.vendors import VENDORS, cards_for
 
 
-def find_card(cell: Cell, cards: list[Card], system: str | None) -> Card | Finding:
-    """The card that the cell runs on, or why there is none."""
-    device, elsewhere = cell.device, "Run the same command on a machine that has it; `gpumatrix build` needs none."
+def other_system(system: str | None) -> Finding | None:
     if system and (system == "windows") != (sys.platform == "win32"):
         return Finding(cause=f"This host does not run {system.capitalize()}.", fix="Leave out --os.")
+    return None
+
+
+def find_card(cell: Cell, cards: list[Card]) -> Card | Finding:
+    """The card that the cell runs on, or why there is none."""
+    device, elsewhere = cell.device, "Run the same command on a machine that has it; `gpumatrix build` needs none."
     fitting = cards_for(device, cards)
     if not fitting:
         wanted = f"{VENDORS[device.vendor].label} card" if device.name == ANY_DEVICE else device.name

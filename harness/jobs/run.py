@@ -11,7 +11,7 @@ from harness.domain.execution import Log
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Finding, Result
-from harness.jobs.admission import find_card, refuse_unsupported
+from harness.jobs.admission import find_card, other_system, refuse_unsupported
 from harness.jobs.plan import Plan, make_plan
 from harness.jobs.record import Attempt, make_result, reproduce_command
 from harness.jobs.report import render_report
@@ -80,8 +80,10 @@ class Driver:
         planned, forecast = attempt.cell, attempt.forecast
         if forecast.prediction == "incompatible" and not self.options.force:
             return Verdict("incompatible", findings=[Finding(cause=forecast.reason, fix=forecast.fix)])
+        if elsewhere := other_system(self.options.os):
+            return Verdict("untested", findings=[elsewhere])
         if self.on_device:
-            found = find_card(planned, self.plan.cards, self.options.os)
+            found = find_card(planned, self.plan.cards)
             if isinstance(found, Finding):
                 return Verdict("untested", findings=[found])
             attempt.card = found

@@ -22,6 +22,9 @@ def resolve_device(
         found = {canonical_name(card.name): card.vendor for card in host if card.vendor != "cpu"}
         return [Device(card, vendor, entry.count, entry.driver, price=entry.price) for card, vendor in found.items()]
 
+    if name.lower() in ("gpu", "cuda", "rocm", "musa", "nvidia", "amd"):
+        raise InputError(f"{place}: `{name}` is not a device's name.", "Write `auto` for every GPU on this host.")
+
     own = next((card for card in described if same_name(card.name, name)), None)
     present = next((card.vendor for card in host if names_card(name, card.name, card.architecture)), None)
     vendor = own.vendor if own else present or vendor_of(name)

@@ -67,6 +67,10 @@ def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> InputError:
         line = text[: getattr(error, "position", 0)].count("\n") + 1
         return InputError(f"{path}:{line}: there is a control character here.", "Save the file as plain UTF-8 text.")
     line, context = error.problem_mark.line + 1, error.context or ""
+    for stray, name in (("\N{NO-BREAK SPACE}", "a no-break space"), ("```", "a Markdown fence")):
+        if stray in text:
+            line = text[: text.index(stray)].count("\n") + 1
+            return InputError(f"{path}:{line}: {name} was pasted in here.", "Type this line again, or remove it.")
     if "\\t" in (error.problem or ""):
         return InputError(f"{path}:{line}: YAML does not allow a tab here.", "Use spaces.")
     fix = "Check the indentation, and quote any value that holds `: `, `#` or a leading `*`."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from harness.catalog.cards import names_card
+from harness.catalog.cards import models_of, names_card
 from harness.domain.cell import ANY_DEVICE, Cell, Device, Stack, Toolkit, VendorName
 from harness.domain.errors import InputError
 from harness.domain.host import Card
@@ -102,10 +102,7 @@ class Expansion:
             yield from (Cell(device, stack, mode=mode, python_is_default=not axes.python) for mode in modes or [None])
 
     def _included(self, entry: Include, location: Location) -> Iterator[Cell]:
-        document, modes = self.request.document, self.request.matrix.modes
-        for mode in entry.mode:
-            if mode not in modes:
-                raise document.error((*location, "mode"), f"there is no mode `{mode}`.", "Add it under `modes`.")
+        document = self.request.document
         toolkits = named_toolkits(entry)
         beside = {name: getattr(entry, name) for name in ("count", "driver") if getattr(entry, name)}
         for named in entry.device:
@@ -128,7 +125,8 @@ class Expansion:
         versions = {**cell.stack.versions, "driver": cell.device.driver}
         for name in (*Axes.model_fields, "driver"):
             wanted, has = getattr(rule, name), versions.get(name)
-            if wanted and not (has and any(covers(one, has) or covers(has, one) for one in wanted)):
+            # ROCm 7.2.1 has become the build for 7.2 by now.
+            if wanted and not (has and any(covers(v, has) or (name == "rocm" and covers(has, v)) for v in wanted)):
                 return False
         if (rule.mode and cell.mode not in rule.mode) or (rule.count and cell.device.count not in rule.count):
             return False
@@ -137,4 +135,6 @@ class Expansion:
     def _is_device(self, name: str, device: Device) -> bool:
         if name.lower() == AUTO:
             return any(card.vendor != "cpu" and same_name(card.name, device.name) for card in self.host)
-        return names_card(name, device.name)
+        known = {card.architecture for card in models_of(device.name)}
+        architecture = device.architecture or (known.pop() if len(known) == 1 else None)
+        return names_card(name, device.name, architecture)

@@ -37,6 +37,9 @@ def _over(settings: Settings, layer: RunSettings, location: Location, request: R
         changes["env"] = {**settings.env, **layer.env}
     if changes.get("index") and "://" not in changes["index"]:
         changes["index"] = str(folder / changes["index"])
+        if not Path(changes["index"]).is_dir():
+            cause, fix = f"there is no folder {changes['index']}.", "Give a folder of wheels, or an https:// address."
+            raise request.document.error((*location, "index"), cause, fix)
     if "checks" in changes:
         changes["checks"] = tuple(folder / name for name in layer.checks)
         for index, path in enumerate(changes["checks"]):

@@ -1,7 +1,7 @@
 """Validate the file and the flags once, and turn a mistake into its place, cause and fix."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from harness.domain.errors import InputError
 from harness.domain.options import Options
 from harness.matrix.document import Document, Location, read_document
-from harness.matrix.schema import Flags, Matrix
+from harness.matrix.schema import Flags, Include, Match, Matrix
 
 DEFAULT_FILE = Path("matrix.yaml")
 
@@ -37,11 +37,24 @@ def load(options: Options) -> Request:
     file = Path(options.file) if options.file else DEFAULT_FILE if DEFAULT_FILE.exists() else None
     document = read_document(file) if file else Document("flags", {})
     try:
-        return Request(Matrix.model_validate(document.data), flags, document, file)
+        matrix = Matrix.model_validate(document.data)
     except ValidationError as error:
         # A misspelt key first: it is often why another is missing.
         details = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise document.error(_written(details["loc"], document), *_explain(details, Matrix)) from None
+    _check_modes(matrix, document)
+    return Request(matrix, flags, document, file)
+
+
+def _check_modes(matrix: Matrix, document: Document) -> None:
+    if sum(len(at) == 2 and at[0] == "modes" for at in document.lines) > len(matrix.modes):
+        raise document.error(("modes",), "two modes would have the same name in an id.", "Rename one.")
+    named: dict[str, Sequence[Include | Match]]
+    named = {"include": matrix.include, "exclude": matrix.exclude, "overrides": [o.match for o in matrix.overrides]}
+    for key, entries in named.items():
+        for index, entry in enumerate(entries):
+            for mode in set(entry.mode) - set(matrix.modes):
+                raise document.error((key, index), f"there is no mode `{mode}`.", "Add it under `modes`.")
 
 
 def _written(location: Location, document: Document) -> Location:

@@ -109,7 +109,7 @@ class Matrix(Axes, Layer):
 class Flags(Axes):
     device: v.Several[NamedDevice] = []
     driver: v.Driver | None = None
-    base_image: v.Base | None = None
+    base_image: v.ImageName | None = None
     os: Literal["linux", "windows"] | None = None
     runner: Literal["auto", "docker", "venv", "current"]
     profile: Literal["standard", "quick"]

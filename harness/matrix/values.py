@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from harness.domain.cell import BUNDLED, NO_TORCH, slug
+from harness.domain.cell import BUNDLED, IMAGE_NAME, NO_TORCH, slug
 from harness.domain.versions import line_of
 
 T = TypeVar("T")
@@ -105,5 +105,7 @@ Count = Annotated[int, Field(ge=1, le=64)]
 CardName = Annotated[str, _matching(r"\w[\w .,()/+-]{0,79}", "a device's name", "Write one such as cpu or RTX 4090.")]
 Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and underscores.")]
 Text = Annotated[str, _matching(r"[^\x00]*", "plain text", "Remove the control character.")]
+ImageName = Annotated[str, _matching(IMAGE_NAME, "an image's name", "Write one such as python:3.11-slim.")]
+# A placeholder may be planned; it is refused when its image is built.
 Base = Annotated[str, _matching(r"[ -~]+", "an image's name", "Write one such as python:3.11-slim.")]
 Index = Annotated[str, _matching(r"[^\s-][^\n\r\x00]*", "an index", "Give its address, or a folder of wheels.")]

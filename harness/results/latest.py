@@ -26,4 +26,11 @@ def latest(stored: list[Stored]) -> list[Stored]:
         evidence[new.id, new.host] = kept if adds_nothing else [*kept, item]
     measured = {cell for cell, _ in evidence}
     shown = [item for items in evidence.values() for item in items]
-    return shown + [item for cell, item in otherwise.items() if cell not in measured]
+    return shown + [item for cell, item in otherwise.items() if cell not in measured or _is_news(item, evidence)]
+
+
+def _is_news(item: Stored, evidence: dict[tuple[str, str], list[Stored]]) -> bool:
+    """An error under settings that were changed since the evidence: that evidence does not speak for them."""
+    new, standing = item.result, [old.result for old in evidence.get((item.result.id, item.result.host), [])]
+    changed = all(old.time < new.time and old.settings != new.settings for old in standing)
+    return new.status == "error" and bool(standing) and changed

@@ -40,7 +40,7 @@ def judge(cell: Cell, on_device: bool, execution: Execution, evidence: Evidence)
     failed = [check for check in checks if check.outcome == "failed"]
     faults = [check for check in failed if not host_trouble(check.message)]
     if faults:
-        findings = [Finding(cause=f"{check.name}: {check.message}", fix=fix_for(check.message)) for check in faults]
+        findings = [Finding(cause=f"{check.name}: {check.message}", fix=fix_for(check)) for check in faults]
         return Verdict("fail", faults[0].name, findings, checks)
     if failed:
         trouble = failed[0].name, failed[0].message, str(host_trouble(failed[0].message))
@@ -48,6 +48,11 @@ def judge(cell: Cell, on_device: bool, execution: Execution, evidence: Evidence)
     absent = [name for name in _required(cell, on_device, evidence) if name not in passed]
     if absent and not trouble:
         trouble = absent[0], "this check did not run", "Look in the log for what skipped it."
+    for file in cell.settings.checks if on_device and not trouble else ():
+        own = [check for check in checks if check.name.partition("::")[0] == file.name]
+        if not any(check.outcome == "passed" for check in own):
+            reason = own[0].message if own else "no reason given"
+            trouble = file.name, f"all its checks were skipped: {reason}", "Meet that need, or drop the file here."
     if trouble:
         stage, message, fix = trouble
         return Verdict("error", stage, [Finding(cause=f"{stage}: {message}", fix=fix)], checks)
@@ -78,7 +83,7 @@ def exit_code(results: Sequence[Result], strict: bool = False) -> int:
     bad: tuple[Status, ...] = ("fail", "incompatible")
     excused = [result for result in results if result.expect == "fail" and result.status in bad]
     statuses = [result.status for result in results if result not in excused]
-    if "fail" in statuses or (not excused and set(statuses) == {"incompatible"}):
+    if "fail" in statuses or (statuses and {result.status for result in results} == {"incompatible"}):
         return 1
     surprise = any(result.expect == "fail" and result.status in PASSING for result in results)
     if strict and (surprise or {"partial", "untested", "incompatible"} & set(statuses)):

@@ -32,16 +32,17 @@ def installed_stack() -> Stack | None:
         label = re.search(r"rocm(\d+\.\d+)", build["__version__"])
         return Stack(python, torch, "rocm", label[1] if label else line_of(build.get("rocm", build["hip"])))
     if "cuda" in build:
-        return Stack(python, torch, "cuda", line_of(build["cuda"]), _replaced_cudnn() or BUNDLED)
+        pinned, present = _cudnn_wheel() or (BUNDLED, BUNDLED)
+        return Stack(python, torch, "cuda", line_of(build["cuda"]), BUNDLED if present == pinned else present)
     return Stack(python, torch)
 
 
-def _replaced_cudnn() -> str | None:
+def _cudnn_wheel() -> tuple[str, str] | None:
+    """The version that torch pins, and the one installed."""
     with suppress(metadata.PackageNotFoundError):
         for line in metadata.requires("torch") or []:
-            pin = re.match(r"(nvidia-cudnn-cu\d+)\s*\(?==\s*([\d.]+)", line)
-            if pin and metadata.version(pin[1]) != pin[2]:
-                return metadata.version(pin[1])
+            if pin := re.match(r"(nvidia-cudnn-cu\d+)\s*\(?==\s*([\d.]+)", line):
+                return pin[2], metadata.version(pin[1])
     return None
 
 
@@ -55,9 +56,11 @@ class CurrentRunner:
             wanted = " ".join(missing or ["torch"]).replace("_", "-")
             raise HostError(f"This interpreter lacks {wanted}.", f"Run `pip install {wanted}`, or use --runner venv.")
         stack = cell.stack
-        # cuDNN and MUSA are left to the run: only the loaded library can tell.
+        # MUSA, and a cuDNN that no wheel brought, are left to the run: only the loaded library can tell.
         versions = {name: stack.versions.get(name) for name in ("python", "torch", "cuda", "rocm")}
         differs = any(v and not covers(installed.versions.get(name, "?"), v) for name, v in versions.items())
+        if stack.cudnn and (wheel := _cudnn_wheel()):
+            differs |= not covers(wheel[0] if stack.cudnn == BUNDLED else stack.cudnn, wheel[1])
         if differs or stack.toolkit != installed.toolkit:
             raise HostError(
                 f"The current runner cannot honour {stack.id}: this interpreter has {installed.id}.",

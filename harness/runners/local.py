@@ -18,6 +18,9 @@ from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
 from harness.runners.runner import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch
 from harness.vendors import VENDORS
 
+# Exported in a shell, these would change a cell's answer without showing in its result.
+STEERING = ("HSA_OVERRIDE", "TORCH", "PYTORCH_", "CUDNN_", "CUBLAS", "MIOPEN_", "ROCBLAS_", "NVIDIA_TF32")
+
 
 def refuse_settings(runner: str, cell: Cell, *names: str) -> None:
     used = " and ".join(f"`{name}`" for name in names if getattr(cell.settings, name))
@@ -30,7 +33,14 @@ def refuse_settings(runner: str, cell: Cell, *names: str) -> None:
 
 def execute_locally(python: str, inherited: Mapping[str, str], launch: Launch, log: Log) -> Execution:
     selection = VENDORS[launch.card.vendor].select(launch.card) if launch.card else {}
-    merged = {**inherited, **launch.cell.settings.env, **selection, **WORKLOAD_ENV}
+    unrecorded = sorted(
+        name for name in inherited if name.startswith(STEERING) and name not in launch.cell.settings.env
+    )
+    if unrecorded:
+        remark = f"Not passed on: {', '.join(unrecorded)}. Set them under `env`, so that the result records them."
+        log.write(f"{remark}\n")
+        log.progress.say(remark)
+    merged = {**inherited, **dict.fromkeys(unrecorded), **launch.cell.settings.env, **selection, **WORKLOAD_ENV}
     env = {name: value for name, value in merged.items() if value is not None}
     timeout = launch.cell.settings.timeout
     with tempfile.TemporaryDirectory(prefix="gpumatrix-", ignore_cleanup_errors=True) as name:

@@ -37,7 +37,7 @@ class Launch:
     def files(self, weights_path: str | None, env: Mapping[str, str]) -> dict[str, bytes]:
         """The workload, the user's checks and the job file. `env` is what the process will see."""
         settings, stack = self.cell.settings, self.cell.stack
-        # A folder each, so that two files may share a name.
+        # A package each, so that two files may share a name.
         checks = {f"checks_{index}/{path.name}": path.read_bytes() for index, path in enumerate(settings.checks)}
         job: dict[str, object] = {
             "declared": {name: "" if value == FROM_BASE else value for name, value in stack.versions.items()},
@@ -51,7 +51,8 @@ class Launch:
         if self.card:
             vendor = VENDORS[self.card.vendor]
             job |= {"backend": vendor.toolkit, **vendor.witness(self.card, env)}
-        return {**workload_files(), **checks, "job.json": json.dumps(job).encode()}
+        packages = {f"checks_{index}/__init__.py": b"" for index in range(len(checks))}
+        return {**workload_files(), **packages, **checks, "job.json": json.dumps(job).encode()}
 
 
 class Runner(Protocol):

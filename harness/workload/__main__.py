@@ -31,10 +31,13 @@ def main(job_file: Path) -> None:
     plugins = [recorder, Fixtures(job, recorder)]
 
     def passes(target: Path | str, *more: str) -> bool:
+        before = len(recorder.outcomes)
         code = pytest.main([*options, str(target), *more], plugins=plugins)
-        if code not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
-            name, message = Path(target).name, f"pytest could not run it: {pytest.ExitCode(code).name.lower()}"
-            recorder.write("finished", name=name, outcome="failed", message=message.replace("_", " "))
+        outcomes = set(recorder.outcomes[before:])
+        all_skipped = code == pytest.ExitCode.NO_TESTS_COLLECTED and outcomes == {"skipped"}
+        if code != pytest.ExitCode.OK and "failed" not in outcomes and not all_skipped:
+            reason = pytest.ExitCode(code).name.lower().replace("_", " ")
+            recorder.finish(Path(target).name, "failed", f"pytest could not run it: {reason}")
         return code == pytest.ExitCode.OK
 
     stack, after_use = CHECKS / "test_stack.py", "after_use"

@@ -30,6 +30,7 @@ def message_of(report: pytest.TestReport | pytest.CollectReport) -> str:
 class Recorder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.outcomes: list[str] = []
         self.begin("")
 
     def begin(self, name: str) -> None:
@@ -39,6 +40,10 @@ class Recorder:
     def write(self, event: str, **fields: object) -> None:
         with self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"event": event, **fields}, allow_nan=False) + "\n")
+
+    def finish(self, name: str, outcome: str, message: str, **figures: float) -> None:
+        self.outcomes.append(outcome)
+        self.write("finished", name=name, outcome=outcome, message=message, **figures)
 
     def within(self, what: str, error: float, tolerance: float) -> None:
         """Fail the running check unless the error is within tolerance, and keep the closest call as evidence."""
@@ -52,7 +57,7 @@ class Recorder:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
             name = Path(report.nodeid).name or "collection"
-            self.write("finished", name=name, outcome=report.outcome, message=message_of(report))
+            self.finish(name, report.outcome, message_of(report))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
@@ -65,5 +70,4 @@ class Recorder:
         if not report.passed and self.outcome != "failed":
             self.outcome, self.message = report.outcome, message_of(report)
         if report.when == "teardown":
-            fields = {"outcome": self.outcome, "message": self.message, "seconds": round(self.seconds, 3)}
-            self.write("finished", name=self.name, **fields, **self.measured)
+            self.finish(self.name, self.outcome, self.message, seconds=round(self.seconds, 3), **self.measured)

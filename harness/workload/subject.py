@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 from safetensors import safe_open
+from safetensors.torch import load_file
 from torch import Tensor
 
 from .model import GPT2, Config
@@ -43,6 +45,10 @@ class Subject:
         self.text = torch.tensor(self.encoding.encode((DATA / "text.txt").read_text(encoding="utf-8")))
         self.prompt = torch.tensor([self.encoding.encode(PROMPT)])
         self.reference_file = DATA / f"{profile}-{'published' if weights else 'seeded'}.safetensors"
+
+    @cached_property
+    def reference(self) -> dict[str, Tensor]:
+        return load_file(str(self.reference_file))
 
     def batch(self, rows: int, length: int) -> Tensor:
         """Consecutive stretches of the text, which repeats when it runs out."""

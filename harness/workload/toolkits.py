@@ -19,7 +19,8 @@ class Loaded:
     faults: list[str] = field(default_factory=list)
 
     def one_copy(self, label: str, pattern: str) -> list[Path]:
-        files = mapped(pattern)
+        # A wheel such as torchvision's keeps a renamed private copy in NAME.libs, which torch never calls.
+        files = [file for file in mapped(pattern) if file.parent.suffix != ".libs"]
         self.files += files
         if len({file.parent for file in files}) > 1:
             self.faults.append(f"a mixture of two copies of {label} is loaded: {', '.join(map(str, files))}")
@@ -38,6 +39,12 @@ def pinned_cudnn() -> str | None:
     return next((pin[1] for pin in pins if pin), None)
 
 
+def came_with_torch(library: Path) -> bool:
+    import torch
+
+    return library.parent == Path(torch.__file__).resolve().parent / "lib"
+
+
 def cuda_runtime_version(library: Path) -> str | None:
     import torch
 
@@ -45,7 +52,7 @@ def cuda_runtime_version(library: Path) -> str | None:
     if number:
         return f"{number // 1000}.{number % 1000 // 10}"
     # CUDA 11 answers only where there is a driver. Elsewhere, go by the wheel that the loaded file came in.
-    if library.parent == Path(torch.__file__).resolve().parent / "lib":
+    if came_with_torch(library):
         return torch.version.cuda
     wheels = list(library.parent.glob("../../../nvidia_cuda_runtime*.dist-info"))
     return ".".join(wheels[0].name.split("-")[1].split(".")[:2]) if len(wheels) == 1 else None
@@ -55,7 +62,7 @@ def read_cuda(loaded: Loaded) -> None:
     import torch
 
     try:
-        # Loads cuDNN's inner libraries, so a mixture shows; only the first call in a process can raise.
+        # torch's own verdict on this cuDNN. Only the first call in a process can raise.
         torch.backends.cudnn.version()
     except RuntimeError as error:
         loaded.faults.append(str(error).split(" PyTorch already")[0])
@@ -63,11 +70,17 @@ def read_cuda(loaded: Loaded) -> None:
         version = cuda_runtime_version(library)
         if version:
             loaded.versions["cuda"] = version
-    for library in loaded.one_copy("cuDNN", r"(lib)?cudnn"):
-        if re.match(r"libcudnn[.-]|cudnn64", library.name):
-            number = ctypes.CDLL(str(library)).cudnnGetVersion()
-            major, rest = divmod(number, 10000 if number >= 90000 else 1000)
-            loaded.versions["cudnn"] = f"{major}.{rest // 100}.{rest % 100}"
+    for library in mapped(r"libcudnn[.-]|cudnn64"):
+        cudnn = ctypes.CDLL(str(library))
+        number = cudnn.cudnnGetVersion()
+        major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+        loaded.versions["cudnn"] = f"{major}.{rest // 100}.{rest % 100}"
+        # These load the parts that would otherwise wait for a card. cuDNN 8's cannot load without a driver.
+        for part in ("Ops", "Cnn", "Adv") if major >= 9 else ():
+            check = getattr(cudnn, f"cudnn{part}VersionCheck", None)
+            if check and check():
+                loaded.faults.append(f"cuDNN's {part.lower()} library is missing or of another version")
+    loaded.one_copy("cuDNN", r"(lib)?cudnn")
     loaded.one_copy("cuBLAS", r"(lib)?cublas")
 
 
@@ -76,10 +89,13 @@ def read_rocm(loaded: Loaded) -> None:
 
     for library in loaded.one_copy("the HIP runtime", r"(lib)?amdhip64"):
         number = ask(library, "hipRuntimeGetVersion")
-        if not number:
+        if number:
+            loaded.versions["hip"] = f"{number // 10**7}.{number // 10**5 % 100}.{number % 10**5}"
+        elif torch.version.hip and came_with_torch(library):  # an old HIP may not answer without a card
+            loaded.versions["hip"] = torch.version.hip.split("-")[0]
+        else:
             continue
-        hip = f"{number // 10**7}.{number // 10**5 % 100}"
-        loaded.versions["hip"] = f"{hip}.{number % 10**5}"
+        hip = ".".join(loaded.versions["hip"].split(".")[:2])
         # From ROCm 10 on HIP has numbers of its own. The build's label holds only if the build's HIP is loaded.
         label = re.search(r"rocm(\d+(?:\.\d+)+)", torch.__version__)
         built_for = getattr(torch.version, "rocm", None) or (label and label[1])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,20 @@ def has_fused_adamw(device: torch.device) -> bool:
     return True
 
 
+def compile_loss(model: GPT2) -> Callable[[Tensor, Tensor], Tensor]:
+    """torch.compile can fall back to eager without a word, and that must not pass as compiled."""
+    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._dynamo.is_compiling
+    traced = torch.compile(lambda *batch: (model.loss(*batch), is_compiling()), dynamic=False)
+
+    def loss(tokens: Tensor, targets: Tensor) -> Tensor:
+        value, was_compiled = traced(tokens, targets)
+        if not was_compiled:
+            raise RuntimeError("the cell asks for compile, but the step ran eagerly")
+        return value
+
+    return loss
+
+
 class Trainer:
     def __init__(self, model: GPT2, backend: Backend, precision: str, compiled: bool = False) -> None:
         self.model, self.backend, self.precision = model, backend, precision
@@ -29,7 +43,7 @@ class Trainer:
         options: dict[str, Any] = {"fused": True} if self.fused else {}
         self.optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5, weight_decay=0.01, **options)
         self.scaler = backend.grad_scaler() if precision == "fp16" else None
-        self.loss = torch.compile(model.loss, dynamic=False) if compiled else model.loss
+        self.loss = compile_loss(model) if compiled else model.loss
 
     def step(self, batch: Tensor, parts: int = 1) -> Tensor:
         """Forward, backward, clip and update on (B, T + 1) tokens, accumulated over `parts` equal slices."""

@@ -67,7 +67,9 @@ class DockerRunner:
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
         card = launch.card or Card("cpu", "cpu")
         access = VENDORS[card.vendor].pass_through(card)
-        env = {**CONTAINER_ENV, **launch.cell.settings.env, **access.env, **WORKLOAD_ENV}
+        # The container holds one card, which a number meant for the host could only hide.
+        own = {name: value for name, value in launch.cell.settings.env.items() if not name.endswith("_VISIBLE_DEVICES")}
+        env = {**CONTAINER_ENV, **own, **access.env, **WORKLOAD_ENV}
         files = launch.files(WEIGHTS if launch.weights else None, env)
         with trouble("The engine could not run the checks"):
             mounts = [Mount(VOLUME, None)]  # a volume, since a tmpfs is gone when the container stops

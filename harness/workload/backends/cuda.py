@@ -28,4 +28,7 @@ class Cuda(Backend):
         torch.backends.cudnn.allow_tf32 = False
 
     def convolution_bypass(self, images: torch.Tensor) -> str | None:
-        return None if torch.backends.cudnn.is_acceptable(images) else "torch would not use cuDNN or MIOpen for it"
+        # Asked in fp32: is_acceptable's list of types predates bf16, which convolutions do send there.
+        return (
+            None if torch.backends.cudnn.is_acceptable(images.float()) else "torch would not use cuDNN or MIOpen for it"
+        )

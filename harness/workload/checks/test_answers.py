@@ -25,31 +25,37 @@ def distance(found: Tensor, reference: Tensor) -> float:
 
 
 @pytest.fixture
-def reference(subject: Subject) -> dict[str, Tensor]:
-    return load_file(str(subject.reference_file))
+def subjects(subject: Subject, each_precision: str) -> list[Subject]:
+    """The published model's logits share an offset of 100 or more, which in half precision can hide a fault."""
+    return [subject, Subject("quick", None)] if subject.weights and each_precision != "fp32" else [subject]
 
 
 @pytest.mark.check("logits")
 def test_logits_match_the_reference(
-    backend: Backend, subject: Subject, reference: dict[str, Tensor], each_precision: str, recorder: Recorder
+    backend: Backend, subjects: list[Subject], each_precision: str, recorder: Recorder
 ) -> None:
+    for subject in subjects:
+        judge_logits(backend, subject, each_precision, recorder)
+
+
+def judge_logits(backend: Backend, subject: Subject, precision: str, recorder: Recorder) -> None:
     model = subject.model().to(backend.device)
-    with torch.no_grad(), backend.autocast(each_precision):
+    with torch.no_grad(), backend.autocast(precision):
         logits = model(subject.check_batch().to(backend.device))
-    if logits.dtype != DTYPES[each_precision]:
-        pytest.fail(f"asked for {each_precision}, but torch computed in {logits.dtype}")
-    error = distance(sampled(logits.cpu().double()), reference["logits"])
-    recorder.within("logits", error, TOLERANCES[each_precision])
+    if logits.dtype != DTYPES[precision]:
+        pytest.fail(f"asked for {precision}, but torch computed in {logits.dtype}")
+    error = distance(sampled(logits.cpu().double()), subject.reference["logits"])
+    recorder.within("logits", error, TOLERANCES[precision])
 
 
 @pytest.mark.check("training")
 def test_the_loss_falls_on_real_text(
-    job: Job, backend: Backend, subject: Subject, reference: dict[str, Tensor], each_precision: str, recorder: Recorder
+    job: Job, backend: Backend, subject: Subject, each_precision: str, recorder: Recorder
 ) -> None:
     trainer = Trainer(subject.model().to(backend.device), backend, each_precision, job.compile)
     batch = subject.check_batch().to(backend.device)
     losses = torch.stack([trainer.step(batch) for _ in range(TRAINING_STEPS)]).cpu()
-    wanted = reference["losses"]
+    wanted = subject.reference["losses"]
     print("losses:", losses.tolist(), "reference:", wanted.tolist())
     recorder.within("the first loss", distance(losses[:1], wanted[:1]), TOLERANCES[each_precision])
     if not losses[0] - losses[-1] >= (wanted[0] - wanted[-1]) / 2:
@@ -60,28 +66,33 @@ def test_the_loss_falls_on_real_text(
 
 @pytest.mark.check("generation")
 def test_greedy_generation_gives_the_stored_tokens(
-    backend: Backend, subject: Subject, reference: dict[str, Tensor], each_precision: str, recorder: Recorder
+    backend: Backend, subjects: list[Subject], each_precision: str, recorder: Recorder
 ) -> None:
+    for subject in subjects:
+        judge_generation(backend, subject, each_precision, recorder)
+
+
+def judge_generation(backend: Backend, subject: Subject, precision: str, recorder: Recorder) -> None:
     model = subject.model().to(backend.device)
-    model.cast_matrices(DTYPES[each_precision])
-    prompt, stored = subject.prompt.to(backend.device), reference["tokens"]
-    tolerance = TOLERANCES[each_precision]
-    with torch.no_grad(), backend.autocast(each_precision):
+    model.cast_matrices(DTYPES[precision])
+    prompt, stored = subject.prompt.to(backend.device), subject.reference["tokens"]
+    tolerance = TOLERANCES[precision]
+    with torch.no_grad(), backend.autocast(precision):
         tokens = model.generate(prompt, NEW_TOKENS)[0].cpu()
         # Feeding the stored tokens judges the cache at every step, also after a near tie went the other way.
         cache = model.new_cache(1, prompt.size(1) + NEW_TOKENS)
         steps = [model.next_logits(prompt, cache, 0)]
         for index, token in enumerate(stored[:-1].to(backend.device)):
             steps.append(model.next_logits(token.view(1, 1), cache, prompt.size(1) + index))
-    if subject.weights and each_precision == "fp32":
+    if subject.weights and precision == "fp32":
         recorder.write("facts", sample=subject.encoding.decode(subject.prompt[0].tolist() + tokens.tolist()))
 
-    wanted = reference["cached_logits"]
+    wanted = subject.reference["cached_logits"]
     recorder.within("cached logits", distance(sampled(torch.cat(steps).cpu().double()), wanted), tolerance)
     differing = (tokens != stored).nonzero()
     if len(differing):
         first = int(differing[0])
-        if reference["margins"][first] > 2 * tolerance * wanted.abs().max():  # more than rounding can overturn
+        if subject.reference["margins"][first] > 2 * tolerance * wanted.abs().max():  # more than rounding can overturn
             pytest.fail(f"new token {first + 1} is {int(tokens[first])}, and should be {int(stored[first])}")
 
 

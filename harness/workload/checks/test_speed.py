@@ -79,21 +79,21 @@ def test_generate(stopwatch: Stopwatch, backend: Backend, subject: Subject, prec
     )
 
 
-def parts_that_fit(trainer: Trainer, batch: Tensor) -> int:
-    """A card too small for the batch accumulates over slices of it."""
+def fitting(new_trainer: Callable[[], Trainer], batch: Tensor) -> tuple[Trainer, int]:
+    """A trainer, and the slices to accumulate over when the card is too small for the batch."""
     if batch.device.type == "cpu":
-        return 1
+        return new_trainer(), 1
     for parts in (1, 2, 4, 8):
+        trainer = new_trainer()  # a step that ran out of memory leaves its optimizer half updated
         try:
             for _ in range(2):  # AdamW's state exists only from the second step on
                 trainer.step(batch, parts)
-            return parts
+            return trainer, parts
         except RuntimeError as error:
             if "out of memory" not in str(error):
                 raise
-        trainer.optimizer.zero_grad(set_to_none=True)
+        del trainer
         gc.collect()
-        trainer.backend.reset_peak_memory()
     pytest.skip("the card has no room to train on one sequence of this length")
 
 
@@ -101,8 +101,9 @@ def parts_that_fit(trainer: Trainer, batch: Tensor) -> int:
 def test_train(stopwatch: Stopwatch, job: Job, backend: Backend, subject: Subject, precision: str) -> None:
     rows, length = training_shape(subject.profile, backend.device)
     batch = subject.batch(rows, length + 1).to(backend.device)  # the last column is only a target
-    trainer = Trainer(subject.model().to(backend.device), backend, precision, job.compile)
-    parts = parts_that_fit(trainer, batch)
+    trainer, parts = fitting(
+        lambda: Trainer(subject.model().to(backend.device), backend, precision, job.compile), batch
+    )
     loss = stopwatch.time(lambda: trainer.step(batch, parts))
     if not torch.isfinite(loss):
         pytest.fail(f"the loss became {float(loss)} while it was timed")
