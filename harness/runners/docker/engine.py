@@ -39,12 +39,20 @@ def trouble(doing: str) -> Iterator[None]:
     try:
         yield
     except ENGINE_ERRORS as error:
-        raise engine_error(doing, str(error.explanation if isinstance(error, APIError) else error)) from error
+        raise engine_error(doing, _message(error)) from error
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, APIError):
+        return str(error.explanation)
+    while error.__context__ and not (isinstance(error, OSError) and error.strerror):
+        error = error.__context__  # the SDK wraps a socket's error three times
+    return f"{error.strerror}." if isinstance(error, OSError) and error.errno else str(error)
 
 
 class Engine:
     def __init__(self) -> None:
-        with trouble("No Docker engine answers"):
+        with trouble("No Docker engine answers on its socket"):
             self.client = docker.from_env(timeout=15)
             if self.client.version().get("Os") == "windows":
                 raise HostError("The engine runs Windows containers.", "Switch it to Linux containers.")
