@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 from support import cells_of, outcomes, put_tool, stored_logs, write
 
+from harness.runners.current import installed_stack
+
 CURRENT = ("run", "--runner", "current", "--device", "cpu")
 QUICK = (*CURRENT, "--profile", "quick")
+NEEDS_A_CPU_BUILD = pytest.mark.skipif(installed_stack().toolkit != "cpu", reason="the installed torch is a GPU build")
 PRELUDE = """
 import ctypes, os, signal, time, torch, torch.nn.functional as F
 def wrap(owner, name, change):
@@ -62,7 +65,7 @@ def test_half_precision_is_checked_before_it_is_timed(dtype):
         ("wrap(torch.Tensor, '__setitem__', lambda f, x, i, v: f(x, i, v * (v.size(2) > 1)))", "generation[fp32]"),
         ("wrap(F, 'conv2d', lambda f, x, w, **k: f(x, w.flip(-1), **k))", "convolution[fp32]"),
         ("wrap(torch.nn.Module, 'to', lambda f, m, _: f(m, 'meta'))", "device"),
-        ("torch.version.cuda = '12.8'", "libraries"),
+        pytest.param("torch.version.cuda = '12.8'", "libraries", marks=NEEDS_A_CPU_BUILD),
         ("torch.__version__ = '2.1.0'", "libraries"),
     ],
 )
