@@ -76,7 +76,12 @@ def _repoint(script: Path) -> None:
             script.chmod(mode)
 
 
-def make_recipe(cell: Cell, base: str, compiler: bool, wheelhouse: Wheelhouse) -> Recipe:
+def interpreter_layer() -> Layer:
+    """Adds Python to a base that has none."""
+    return Layer("interpreter", (images_folder() / "interpreter.Dockerfile").read_text(encoding="utf-8"), {})
+
+
+def make_recipe(cell: Cell, base: str, compiler: bool, wheelhouse: Wheelhouse, add_python: bool) -> Recipe:
     wheels = wheelhouse.resolve(cell)
     trusted = certificates() if compiler or cell.settings.setup else ""
     templates = Environment(
@@ -90,6 +95,7 @@ def make_recipe(cell: Cell, base: str, compiler: bool, wheelhouse: Wheelhouse) -
         wheels={
             name: [pin.split()[0].replace("===", " ") for pin in pins.values()] for name, pins in wheels.layers.items()
         },
+        interpreter=interpreter_layer().instructions if add_python else "",
         compiler=compiler,
         certificates=bool(trusted),
         # As JSON, so that no line of the user's can become an instruction.

@@ -11,13 +11,14 @@ from harness.builds.cache import PINS, cache_folder, digest, lock
 from harness.builds.sources import Sources, host_sources
 from harness.builds.uv import UvError, uv
 from harness.catalog.torch_builds import is_pypi_default, pytorch_index, release_of, variant
-from harness.domain.cell import BUNDLED, Cell, Stack
+from harness.domain.cell import BUNDLED, NO_TORCH, Cell, Stack
 from harness.domain.errors import GpumatrixError, HostError, StackError
 from harness.domain.execution import Log
 from harness.domain.versions import parts
 
 # Capped, so that a new pytest cannot turn a sound stack red. pip is for `setup` lines.
-WORKLOAD = ["tiktoken", "safetensors", "pytest>=8.1,<10", "pytest-benchmark>=4,<6", "pip"]
+SUITE = ["pytest>=8.1,<10", "pytest-benchmark>=4,<6", "pip"]
+WORKLOAD = ["tiktoken", "safetensors", *SUITE]
 # Wheels only, so that no package's code runs on the host. The best version on any index wins, as with pip.
 POLICY = ("--only-binary", ":all:", "--index-strategy", "unsafe-best-match")
 NETWORK_FIX = "Check the network and pip's index, proxy and certificate settings."
@@ -62,6 +63,8 @@ class Wheelhouse:
 
     def resolve(self, cell: Cell) -> Wheels:
         stack, packages = cell.stack, list(cell.settings.packages)
+        if stack.torch == NO_TORCH:
+            return Wheels({"packages": self._pins([*packages, *SUITE], cell.settings.index)}, cell.settings.index)
         if stack.toolkit == "musa":
             pins = self._pins([*WORKLOAD, *packages], cell.settings.index)
             # The base's torch, and the NumPy that it was built for, must not be shadowed.

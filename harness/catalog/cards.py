@@ -53,6 +53,10 @@ def _cards() -> dict[tuple[str, ...], KnownCard]:
     }
 
 
+def is_integrated(vendor: VendorName, architecture: str) -> bool:
+    return architecture in read_data("cards.yaml")[vendor].get("integrated", ())
+
+
 def canonical_name(name: str) -> str:
     """One spelling per card, so that `rtx4090` and `NVIDIA GeForce RTX 4090` give one id."""
     known = _cards().get(_words(name))

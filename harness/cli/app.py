@@ -3,13 +3,14 @@
 import json
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import harness
-from harness.cli.flags import Json, Strict, with_options
+from harness.cli.flags import Json, Soak, Strict, with_options
 from harness.domain.errors import GpumatrixError, HostError, InputError, StackError
 from harness.domain.execution import plain
 from harness.domain.options import Options
@@ -65,9 +66,9 @@ def build(options: Options, strict: Strict = False, as_json: Json = False) -> No
 
 @app.command()
 @with_options
-def run(options: Options, strict: Strict = False, as_json: Json = False) -> None:
+def run(options: Options, soak: Soak = None, strict: Strict = False, as_json: Json = False) -> None:
     """Build, check and benchmark the cells that this host has devices for."""
-    _try_cells(True, options, strict, as_json)
+    _try_cells(True, replace(options, soak=soak), strict, as_json)
 
 
 @app.command()

@@ -13,7 +13,7 @@ from rich.text import Text
 from harness.domain.execution import plain
 from harness.domain.progress import Progress
 from harness.domain.result import PASSING, PlannedCell, Result
-from harness.report.wording import STATUSES, rate
+from harness.report.wording import STATUSES, rate, scaling, skips, soak_summary
 from harness.results.privacy import scrub
 
 NOISY = 0.1
@@ -109,7 +109,8 @@ def show_results(results: Sequence[Result], report: str) -> None:
         if result.status == "built":
             texts.append("Loaded " + ", ".join(f"{name} {version}" for name, version in result.loaded.items()) + ".")
         if result.status in PASSING:
-            texts += [f"Skipped {c.name}: {c.message}" for c in result.checks if c.outcome == "skipped"]
+            texts += skips(result) + [scaling(each) for each in result.benchmarks if each.scaling_efficiency]
+        texts += ["Soak: " + " ".join(soak_summary(result.soak))] if result.soak else []
         if any(benchmark.spread > NOISY for benchmark in result.benchmarks):
             texts.append(f"The timed rounds differ by over {NOISY:.0%}: something else may be using the machine.")
         if result.benchmarks and result.weights == "seeded":

@@ -12,7 +12,8 @@ from harness.domain.options import Options
 
 AXES = "Axes (repeatable; they replace the file's)"
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Strict = Annotated[bool, typer.Option("--strict", help="Also exit 1 on a cell not run or an unexpected pass.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Also exit 1 on partial, a cell not run or an unexpected pass.")]
+Soak = Annotated[str | None, typer.Option(help="Also train under load this long, such as 10m.", metavar="TIME")]
 
 
 def _axis(description: str, metavar: str = "VERSION") -> Any:

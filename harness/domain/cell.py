@@ -13,6 +13,7 @@ BUNDLED = "bundled"  # the cuDNN that torch's wheel asks for
 FROM_BASE = "base"  # a version that the base image decides
 NO_TORCH = "none"
 ANY_DEVICE = "any"
+PLUS = " + "
 IMAGE_NAME = r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?"
 
 
@@ -53,6 +54,7 @@ class Device:
     driver: str | None = None
     architecture: str | None = field(default=None, compare=False)  # as `cards` describes it
     price: float | None = field(default=None, compare=False)
+    members: tuple["Device", ...] = field(default=(), compare=False)  # unlike cards, which the name joins with PLUS
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Log:
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
         self._head, self._tail, self._dropped = "", "", 0
+        self.check: str | None = None  # the one under way
 
     def write(self, text: str) -> None:
         room = KEPT_CHARACTERS - len(self._head)
@@ -36,8 +37,12 @@ class Log:
         if len(self._tail) > 2 * KEPT_CHARACTERS:
             self._dropped += len(self._tail) - KEPT_CHARACTERS
             self._tail = self._tail[-KEPT_CHARACTERS:]
-        for name in re.findall(r"^\[check\] (.{1,200})$", text, re.MULTILINE):
-            self.progress.doing(f"check {name}")
+        for kind, words in re.findall(r"^\[(check|detail)\] ([^\r\n]{1,200})\r?$", text, re.MULTILINE):
+            if kind == "check":
+                self.check = words
+                self.progress.doing(f"check {words}")
+            else:
+                self.progress.detail(words)
 
     def step(self, text: str) -> None:
         self.progress.doing(text)

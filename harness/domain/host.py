@@ -15,11 +15,20 @@ class Card:
     driver: str | None = None
     uuid: str | None = None
     render_node: str | None = None
+    integrated: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A card's state at one moment. None: the vendor does not tell."""
+
+    celsius: float | None = None
+    throttled_by: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
 class PassThrough:
-    """What a container needs to reach one card, and no other."""
+    """What a container needs to reach the cell's cards, and no other."""
 
     nvidia_ids: tuple[str, ...] = ()
     device_files: tuple[str, ...] = ()

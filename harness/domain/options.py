@@ -25,6 +25,7 @@ class Options:
     profile: str = "standard"
     offline: bool = False
     force: bool = False
+    soak: str | None = None
     out: Path | None = None
 
     @property

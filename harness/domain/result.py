@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, PositiveFloat
 
 FORMAT = 1
 
@@ -38,6 +38,8 @@ class Check(Record):
     seconds: float | None = None
     error: float | None = None
     tolerance: float | None = None
+    card: int | None = None  # where the cell has several
+    feature: str | None = None  # what it shows, if the cell does not ask for that
 
 
 class Finding(Record):
@@ -61,6 +63,29 @@ class Benchmark(Record):
     fused_attention: bool = False
     fused_adamw: bool = False
     compiled: bool = False
+    cards: int = 1
+    card: int | None = None  # which of several ran alone
+    scaling_efficiency: float | None = None  # the speed as a share of the cards' own speeds added up
+
+
+class SoakRound(Record):
+    at_seconds: float
+    tokens_per_second: PositiveFloat
+
+
+class CardState(Record):
+    """Over a soak. None: the vendor does not tell."""
+
+    first_celsius: float | None = None
+    highest_celsius: float | None = None
+    throttled_share: float | None = None  # of the readings
+    throttled_by: list[str] = []
+
+
+class Soak(Record):
+    rounds: list[SoakRound]
+    drift: float  # the last third's median speed over the first third's, less 1
+    cards: list[CardState]
 
 
 class StoredSettings(Record):
@@ -89,7 +114,7 @@ class Result(Record):
     vendor: str
     count: int = 1
     price: float | None = None
-    device_name: str | None = None  # as torch reported it
+    device_name: str | None = None  # as torch reported it; several are joined in their order
     declared_driver: str | None = None
     driver: str | None = None
     mode: str | None = None
@@ -109,5 +134,6 @@ class Result(Record):
     checks: list[Check] = []
     findings: list[Finding] = []
     benchmarks: list[Benchmark] = []
+    soak: Soak | None = None
     sample: str | None = None
     reproduce: str

@@ -16,30 +16,45 @@ def other_system(system: str | None) -> Finding | None:
     return None
 
 
-def find_card(cell: Cell, cards: list[Card]) -> Card | Finding:
-    """The card that the cell runs on, or why there is none."""
+def _one_each(candidates: list[list[Card]]) -> list[Card]:
+    """A different card for each name, as far as they go. The narrowest name chooses first."""
+    chosen: list[Card] = []
+    for fitting in sorted(candidates, key=len):
+        chosen += [card for card in fitting if card not in chosen][:1]
+    return sorted(chosen, key=lambda card: card.index)  # the order in which a container sees them
+
+
+def assign_cards(cell: Cell, cards: list[Card]) -> list[Card] | Finding:
+    """The cards that the cell runs on, or why there are none."""
     device, elsewhere = cell.device, "Run the same command on a machine that has it; `gpumatrix build` needs none."
-    fitting = cards_for(device, cards)
-    if not fitting:
-        wanted = f"{VENDORS[device.vendor].label} card" if device.name == ANY_DEVICE else device.name
-        others = ", ".join(dict.fromkeys(card.name for card in cards if card.vendor != "cpu"))
-        found = f"it has {others}" if others else "no GPU was found"
-        return Finding(cause=f"This host has no {wanted}: {found}.", fix=elsewhere)
-    if device.vendor != "cpu" and len(fitting) < device.count:
-        return Finding(cause=f"This host has {len(fitting)} of the {device.count} {device.name} cards.", fix=elsewhere)
-    card = fitting[0]
-    if device.driver and not covers(device.driver, card.driver or ""):
-        return Finding(cause=f"This host has driver {card.driver or 'unknown'}, not {device.driver}.", fix=elsewhere)
-    return card
+    members = device.members or (device,) * device.count
+    candidates = [cards_for(member, cards) for member in members]
+    for member, fitting in zip(members, candidates, strict=True):
+        if not fitting:
+            wanted = f"{VENDORS[device.vendor].label} card" if member.name == ANY_DEVICE else member.name
+            others = ", ".join(dict.fromkeys(card.name for card in cards if card.vendor != "cpu"))
+            found = f"it has {others}" if others else "no GPU was found"
+            return Finding(cause=f"This host has no {wanted}: {found}.", fix=elsewhere)
+    chosen = candidates[0] * device.count if device.vendor == "cpu" else _one_each(candidates)
+    if len(chosen) < device.count:
+        return Finding(cause=f"This host has {len(chosen)} of the {device.count} {device.name} cards.", fix=elsewhere)
+    driver = chosen[0].driver
+    if device.driver and not covers(device.driver, driver or ""):
+        return Finding(cause=f"This host has driver {driver or 'unknown'}, not {device.driver}.", fix=elsewhere)
+    return chosen
 
 
-def refuse_unsupported(cell: Cell, on_device: bool) -> None:
+def refuse_unsupported(cell: Cell, to_judge: bool = False, soak: bool = False) -> None:
     """A cell that we cannot judge in full must not turn green on part of the evidence."""
-    stack = cell.stack
-    if stack.torch == NO_TORCH:
-        raise HostError("This version of gpumatrix cannot run a cell with `torch: none`.", "Name a torch version.")
-    if on_device and cell.device.count > 1:
-        raise HostError("This version of gpumatrix checks one device per cell.", "Leave out `count`.")
-    for name, version, oldest in (("torch", stack.torch, "1.13"), ("Python", stack.python, "3.9")):
+    stack, has_torch = cell.stack, cell.stack.torch != NO_TORCH
+    if to_judge and not has_torch and not cell.settings.checks:
+        raise HostError("With `torch: none`, only your checks can judge a cell.", "Name a pytest file in `checks`.")
+    if not has_torch and (soak or cell.settings.compile):
+        asked = "--soak" if soak else "`compile`"
+        raise HostError(f"{asked} needs torch, and this cell has `torch: none`.", f"Leave out {asked} for this cell.")
+    for name, version, oldest in (
+        ("torch", stack.torch, "1.13"),
+        ("Python", stack.python, "3.9" if has_torch else "3.8"),
+    ):
         if () < parts(version) < parts(oldest):
             raise HostError(f"The checks cannot run on {name} {version}.", f"Use {name} {oldest} or later.")

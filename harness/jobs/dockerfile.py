@@ -54,11 +54,11 @@ def export_dockerfiles(options: Options, *, progress: Progress | None = None) ->
 
 
 def _recipe(cell: Cell, compiler: bool, bases: Bases | None, offline: bool, log: Log) -> Recipe:
-    refuse_unsupported(cell, on_device=False)
+    refuse_unsupported(cell)
     if bases:
         try:
             cell, base = bases.for_cell(cell, log)
-            return make_recipe(cell, base.name, compiler, Wheelhouse(base.target, offline, log))
+            return make_recipe(cell, base.name, compiler, Wheelhouse(base.target, offline, log), base.lacks_python)
         except HostError as error:
             if not any(error is failure for failure in bases.failures.values()):
                 raise
@@ -66,7 +66,7 @@ def _recipe(cell: Cell, compiler: bool, bases: Bases | None, offline: bool, log:
     name = cell.settings.base or default_base(cell)
     if cell.stack.python == FROM_BASE:
         raise InputError(f"No engine can tell which Python {name} has.", "Name it with --python.")
-    return make_recipe(cell, name, compiler, Wheelhouse(Target(cell.stack.python), offline, log))
+    return make_recipe(cell, name, compiler, Wheelhouse(Target(cell.stack.python), offline, log), bool(cell.settings.base))
 
 
 def _write(recipe: Recipe, folder: Path) -> None:

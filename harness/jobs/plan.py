@@ -1,5 +1,6 @@
 """`plan`: the cells, with predictions."""
 
+import shlex
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,7 +14,7 @@ from harness.domain.progress import Progress
 from harness.domain.result import PlannedCell
 from harness.matrix.expand import Expansion
 from harness.matrix.load import load
-from harness.vendors import find_cards
+from harness.vendors import cards_for, find_cards
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Plan:
     file: Path | None
     compiling: set[tuple[object, ...]]  # the images that need a compiler, whichever cells --only picks
     installed: Stack | None
+    soak_seconds: float
 
     def forecast(self, cell: Cell) -> Forecast:
         if cell.stack == self.installed:  # it exists, whatever the catalog says
@@ -37,6 +39,11 @@ def make_plan(options: Options, progress: Progress, to_run: bool = False) -> Pla
 
         installed = installed_stack()
     every = Expansion(request, cards, to_run, installed).cells()
+    used = {
+        card for cell in every for member in cell.device.members or [cell.device] for card in cards_for(member, cards)
+    }
+    for name in dict.fromkeys(card.name for card in cards if card.integrated and card not in used):
+        progress.say(f"The integrated GPU {name} is left out. To test it, name it: --device {shlex.quote(name)}.")
     if not every:
         progress.say("There are no cells: `auto` found no GPU on this host, or `exclude` removed them all.")
     patterns = [options.only] if isinstance(options.only, str) else options.only
@@ -47,7 +54,8 @@ def make_plan(options: Options, progress: Progress, to_run: bool = False) -> Pla
                 f"It must match a whole id, such as {every[0].id}; use * for the rest. `gpumatrix plan` lists them.",
             )
     cells = [cell for cell in every if not patterns or any(fnmatchcase(cell.id, p.lower()) for p in patterns)]
-    return Plan(cells, cards, request.file, {cell.image_key for cell in every if cell.settings.compile}, installed)
+    compiling = {cell.image_key for cell in every if cell.settings.compile}
+    return Plan(cells, cards, request.file, compiling, installed, request.flags.soak)
 
 
 def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedCell]:

@@ -13,7 +13,7 @@ from harness.domain.cell import Cell
 from harness.domain.execution import plain
 from harness.domain.host import Card
 from harness.domain.options import Options
-from harness.domain.result import Result, StoredSettings
+from harness.domain.result import Result, Soak, StoredSettings
 from harness.results.evidence import Facts
 from harness.results.privacy import host_id, public_env, scrub
 from harness.results.verdict import Verdict
@@ -29,11 +29,12 @@ class Attempt:
     cell: Cell
     forecast: Forecast
     stage: str = "build"
-    card: Card | None = None
+    cards: list[Card] = field(default_factory=list)
     runner: str | None = None
     environment: Environment | None = None
     launch: Launch | None = None
     facts: Facts = field(default_factory=Facts)
+    soak: Soak | None = None
 
 
 def reproduce_command(command: str, options: Options, file: Path | None, cell_id: str, runner: str | None) -> str:
@@ -51,6 +52,8 @@ def reproduce_command(command: str, options: Options, file: Path | None, cell_id
         words += ["--runner", runner or options.runner]
     if options.profile != "standard":
         words += ["--profile", options.profile]
+    if options.soak and command == "run":
+        words += ["--soak", str(options.soak)]
     return shlex.join(words + [f"--{name}" for name in ("offline", "force") if getattr(options, name)])
 
 
@@ -60,7 +63,7 @@ def make_result(attempt: Attempt, verdict: Verdict, reproduce: str) -> Result:
         "env": public_env(cell.settings.env),
         "checks": [path.name for path in cell.settings.checks],
     }
-    on_device = launch if launch and launch.card else None
+    with_model = launch if launch and launch.profile else None
     result = Result(
         id=cell.id,
         time=datetime.now(UTC),
@@ -73,7 +76,7 @@ def make_result(attempt: Attempt, verdict: Verdict, reproduce: str) -> Result:
         count=cell.device.count,
         price=cell.device.price,
         declared_driver=cell.device.driver,
-        driver=attempt.card.driver if attempt.card else None,
+        driver=attempt.cards[0].driver if attempt.cards else None,
         mode=cell.mode,
         name=cell.name,
         note=cell.note,
@@ -83,9 +86,10 @@ def make_result(attempt: Attempt, verdict: Verdict, reproduce: str) -> Result:
         prediction=attempt.forecast.prediction,
         reasons=[attempt.forecast.reason],
         declared=cell.stack.versions,
-        profile=on_device.profile if on_device else None,
-        weights=("published" if on_device.weights else "seeded") if on_device else None,
+        profile=with_model.profile if with_model else None,
+        weights=("published" if with_model.weights else "seeded") if with_model else None,
         workload=workload_hash() if launch else None,
+        soak=attempt.soak,
         reproduce=reproduce,
         **vars(verdict),
         **vars(attempt.facts),

@@ -6,12 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.builds.weights import published_weights
+from harness.domain.cell import NO_TORCH
 from harness.domain.errors import GpumatrixError, HostError, StackError
 from harness.domain.execution import Log
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Finding, Result
-from harness.jobs.admission import find_card, other_system, refuse_unsupported
+from harness.jobs.admission import assign_cards, other_system, refuse_unsupported
 from harness.jobs.plan import Plan, make_plan
 from harness.jobs.record import Attempt, make_result, reproduce_command
 from harness.jobs.report import render_report
@@ -21,6 +22,7 @@ from harness.results.store import results_folder, save
 from harness.results.verdict import Verdict, judge
 from harness.runners.choice import Runners
 from harness.runners.runner import Launch
+from harness.vendors.monitor import readings, state_over
 
 
 def run(options: Options, *, progress: Progress | None = None) -> list[Result]:
@@ -83,11 +85,12 @@ class Driver:
         if elsewhere := other_system(self.options.os):
             return Verdict("untested", findings=[elsewhere])
         if self.on_device:
-            found = find_card(planned, self.plan.cards)
+            found = assign_cards(planned, self.plan.cards)
             if isinstance(found, Finding):
                 return Verdict("untested", findings=[found])
-            attempt.card = found
-        refuse_unsupported(planned, self.on_device)
+            attempt.cards = found
+        soak_seconds = self.plan.soak_seconds if self.on_device else 0
+        refuse_unsupported(planned, to_judge=True, soak=bool(soak_seconds))
 
         runner = self.runners.choose(planned, log)
         attempt.runner = runner.name
@@ -95,15 +98,17 @@ class Driver:
         attempt.environment = runner.prepare(cell, planned.image_key in self.plan.compiling, log)
 
         attempt.stage = "run"
-        weights = self._weights if self.on_device and self.options.profile == "standard" else None
+        profile = self.options.profile if self.on_device and cell.stack.torch != NO_TORCH else None
+        weights = self._weights if profile == "standard" else None
         if isinstance(weights, HostError):
             raise weights
-        attempt.launch = Launch(cell, attempt.card, self.options.profile, weights)
+        attempt.launch = launch = Launch(cell, attempt.cards, profile, weights, soak_seconds)
         log.step("starting the checks")
-        execution = runner.execute(attempt.environment, attempt.launch, log)
+        with readings(launch.cards, lambda: log.check == "soak") as taken:
+            execution = runner.execute(attempt.environment, launch, log)
         evidence = read_evidence(execution.events)
-        attempt.facts = evidence.facts
-        return judge(cell, self.on_device, execution, evidence)
+        attempt.facts, attempt.soak = evidence.facts, evidence.soak([state_over(own) for own in taken])
+        return judge(launch, execution, evidence)
 
     @cached_property
     def _weights(self) -> Path | HostError | None:

@@ -1,9 +1,11 @@
 """Device entries to devices: `auto` to the host's cards, and a name to its vendor."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 
 from harness.catalog.cards import canonical_name, names_card, similar_names, vendor_of
-from harness.domain.cell import ANY_DEVICE, Device, VendorName, slug
+from harness.domain.cell import ANY_DEVICE, PLUS, Device, VendorName, slug
 from harness.domain.errors import InputError
 from harness.domain.host import Card
 from harness.matrix.schema import CardEntry, DeviceEntry
@@ -16,10 +18,17 @@ def resolve_device(
 ) -> list[Device]:
     """`assumed` is the vendor of the only toolkit named beside the device: a guess for a card that nobody knows."""
     name = entry.name.strip()
+    if PLUS in name:
+        singles = [DeviceEntry(name=single) for single in name.split(PLUS)]
+        if any(single.name.strip().lower() in (AUTO, ANY_DEVICE) for single in singles):
+            raise InputError(f"{place}: a list of cards must name each.", "For like cards: {name: auto, count: 2}.")
+        return [_together(entry, place, [resolve_device(one, place, described, host, assumed)[0] for one in singles])]
     if name.lower() == "cpu":
         return [Device("cpu", "cpu", entry.count, price=entry.price)]
     if name.lower() == AUTO:
-        found = {canonical_name(card.name): card.vendor for card in host if card.vendor != "cpu"}
+        found = {
+            canonical_name(card.name): card.vendor for card in host if card.vendor != "cpu" and not card.integrated
+        }
         return [Device(card, vendor, entry.count, entry.driver, price=entry.price) for card, vendor in found.items()]
 
     if name.lower() in ("gpu", "cuda", "rocm", "musa", "nvidia", "amd"):
@@ -38,6 +47,23 @@ def resolve_device(
         )
     architecture = re.sub(r"^sm_?(\d+)(\d)$", r"\1.\2", own.architecture.lower()) if own and own.architecture else None
     return [Device(canonical_name(name), vendor, entry.count, entry.driver, architecture, entry.price)]
+
+
+def _together(entry: DeviceEntry, place: str, members: list[Device]) -> Device:
+    if entry.count not in (1, len(members)):
+        raise InputError(f"{place}: `count` is {entry.count}, but {len(members)} cards are listed.", "Leave it out.")
+    if len({member.vendor for member in members}) > 1:
+        cause = f"{place}: `{entry.name}` mixes vendors, and one build of torch drives only one's cards."
+        raise InputError(cause, "For a cell on each device, list them without the inner brackets.")
+    device = replace(members[0], count=len(members), driver=entry.driver, price=entry.price)
+    if len(set(members)) == 1:
+        return device
+    return replace(device, name=joined(member.name for member in members), architecture=None, members=tuple(members))
+
+
+def joined(names: Iterable[str]) -> str:
+    """One name for these cards, in whatever order they were written."""
+    return PLUS.join(sorted(map(canonical_name, names)))
 
 
 def same_name(first: str, second: str) -> bool:

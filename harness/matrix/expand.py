@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from harness.catalog.cards import models_of, names_card
-from harness.domain.cell import ANY_DEVICE, Cell, Device, Stack, Toolkit, VendorName
+from harness.domain.cell import ANY_DEVICE, PLUS, Cell, Device, Stack, Toolkit, VendorName
 from harness.domain.errors import InputError
 from harness.domain.host import Card
 from harness.domain.versions import covers
-from harness.matrix.devices import AUTO, resolve_device, same_name
+from harness.matrix.devices import AUTO, joined, resolve_device, same_name
 from harness.matrix.document import Location
 from harness.matrix.layers import Placed, apply_layers
 from harness.matrix.load import Request
@@ -125,14 +125,16 @@ class Expansion:
         versions = {**cell.stack.versions, "driver": cell.device.driver}
         for name in (*Axes.model_fields, "driver"):
             wanted, has = getattr(rule, name), versions.get(name)
-            # ROCm 7.2.1 has become the build for 7.2 by now.
-            if wanted and not (has and any(covers(v, has) or (name == "rocm" and covers(has, v)) for v in wanted)):
+            is_build = name in ("cuda", "rocm")  # 7.2.1 has become the build for 7.2 by now
+            if wanted and not (has and any(covers(v, has) or (is_build and covers(has, v)) for v in wanted)):
                 return False
         if (rule.mode and cell.mode not in rule.mode) or (rule.count and cell.device.count not in rule.count):
             return False
         return not rule.device or any(self._is_device(name, cell.device) for name in rule.device)
 
     def _is_device(self, name: str, device: Device) -> bool:
+        if device.members or PLUS in name:  # a setting for one card, such as an override, can break the other
+            return same_name(joined(name.split(PLUS)), device.name)
         if name.lower() == AUTO:
             return any(card.vendor != "cpu" and same_name(card.name, device.name) for card in self.host)
         known = {card.architecture for card in models_of(device.name)}

@@ -26,9 +26,11 @@ class Request:
 
 
 def load(options: Options) -> Request:
-    given = {name: getattr(options, name) for name in Flags.model_fields if getattr(options, name)}
+    given = {
+        name: getattr(options, name) for name in Flags.model_fields if getattr(options, name) not in (None, (), [])
+    }
     try:
-        flags = Flags.model_validate({k: v if isinstance(v, str) else list(v) for k, v in given.items()})
+        flags = Flags.model_validate({k: list(v) if isinstance(v, tuple) else v for k, v in given.items()})
     except ValidationError as error:
         details = error.errors()[0]
         cause, fix = _explain(details, Flags)

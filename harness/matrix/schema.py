@@ -57,19 +57,19 @@ class Axes(Section):
 
 
 class DeviceEntry(Section):
-    name: v.CardName
+    name: v.CardNames
     count: v.Count = 1
     driver: v.Driver | None = None
     price: Annotated[float, Field(gt=0)] | None = None
 
 
 NamedDevice = Annotated[
-    DeviceEntry, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+    DeviceEntry, BeforeValidator(lambda value: {"name": value} if isinstance(value, str | list) else value)
 ]
 
 
 class Match(Axes):
-    device: v.Several[v.CardName] = []
+    device: v.Several[v.CardNames] = []
     count: v.Several[v.Count] = []
     driver: v.Several[v.Driver] = []
     mode: v.Several[v.Label] = []
@@ -110,6 +110,7 @@ class Flags(Axes):
     device: v.Several[NamedDevice] = []
     driver: v.Driver | None = None
     base_image: v.ImageName | None = None
+    soak: v.Seconds = 0
     os: Literal["linux", "windows"] | None = None
     runner: Literal["auto", "docker", "venv", "current"]
     profile: Literal["standard", "quick"]

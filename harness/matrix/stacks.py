@@ -5,7 +5,7 @@ from itertools import product
 
 from harness.catalog.torch_builds import newest_torch, resolve_toolkit, resolve_torch
 from harness.domain.cell import BUNDLED, FROM_BASE, NO_TORCH, Stack, Toolkit
-from harness.domain.versions import covers
+from harness.domain.versions import covers, line_of
 from harness.matrix.schema import Axes
 
 DEFAULT_PYTHON = "3.11"  # the one version that every supported torch has wheels for
@@ -27,6 +27,8 @@ def stacks_for(toolkit: Toolkit, axes: Axes, installed: Stack | None) -> Iterato
         _or_unnamed(versions),
         _or_unnamed(cudnns),
     ):
+        if version and toolkit == "cuda" and torch != NO_TORCH:
+            version = line_of(version)  # torch's builds differ by major and minor only
         if installed and (torch is None or covers(torch, installed.torch)):
             torch = installed.torch
         if inherited and version is None:
@@ -38,7 +40,7 @@ def stacks_for(toolkit: Toolkit, axes: Axes, installed: Stack | None) -> Iterato
         if toolkit == "cpu":
             yield Stack(python, torch)
             continue
-        version = version if version and torch == NO_TORCH else resolve_toolkit(toolkit, version, torch)
+        version = version or FROM_BASE if torch == NO_TORCH else resolve_toolkit(toolkit, version, torch)
         yield Stack(python, torch, toolkit, version, (cudnn or default_cudnn) if toolkit == "cuda" else None)
 
 

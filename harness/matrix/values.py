@@ -7,10 +7,11 @@ from typing import Annotated, TypeVar
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from harness.domain.cell import BUNDLED, IMAGE_NAME, NO_TORCH, slug
+from harness.domain.cell import BUNDLED, IMAGE_NAME, NO_TORCH, PLUS, slug
 from harness.domain.versions import line_of
 
 T = TypeVar("T")
+MOST_CARDS = 64
 
 
 def _listed(value: object) -> object:
@@ -37,8 +38,7 @@ def _version(example: str, prefix: str = "v", word: str | None = None, most: int
 
 
 def _cuda(text: str) -> str:
-    """Builds differ by major and minor only."""
-    return line_of(_version("12.8", "v|cuda")(re.sub(r"(?i)^cu(\d\d)(\d)$", r"\1.\2", text.strip())))
+    return _version("12.8", "v|cuda")(re.sub(r"(?i)^cu(\d\d)(\d)$", r"\1.\2", text.strip()))
 
 
 def _python(text: str) -> str:
@@ -48,13 +48,27 @@ def _python(text: str) -> str:
     return version
 
 
-def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
+def _matching(pattern: str, what: str, fix: str) -> Callable[[str], str]:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"{text!r} is not {what}.", fix)
         return text
 
-    return AfterValidator(check)
+    return check
+
+
+_card = _matching(r"\w[\w .,()/+-]{0,79}", "a device's name", "Write one such as cpu or RTX 4090.")
+
+
+def _together(value: object) -> object:
+    return PLUS.join(value) if isinstance(value, list) and all(isinstance(name, str) for name in value) else value
+
+
+def _cards(text: str) -> str:
+    names = text.split(PLUS)
+    if len(names) > MOST_CARDS:
+        raise ValueError(f"these are {len(names)} cards.", f"A cell may have {MOST_CARDS}.")
+    return PLUS.join(map(_card, names))
 
 
 def _label(text: str) -> str:
@@ -75,15 +89,15 @@ def _package(text: str) -> str:
 
 def _dtype(text: str) -> str:
     name = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}.get(text.lower(), text.lower())
-    if name not in ("fp32", "fp16", "bf16"):
-        raise ValueError(f"`{text}` is not a precision.", "Write fp32, fp16 or bf16.")
+    if name not in ("fp32", "tf32", "fp16", "bf16"):
+        raise ValueError(f"`{text}` is not a precision.", "Write fp32, tf32, fp16 or bf16.")
     return name
 
 
 def _seconds(text: object) -> float:
     found = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(s|m|min|h)?", str(text).strip())
     if not found or not float(found[1]):
-        raise ValueError(f"`{text}` is not a time limit.", "Write seconds, or a time such as 90s, 20m or 2h.")
+        raise ValueError(f"`{text}` is not a length of time.", "Write seconds, or a time such as 90s, 20m or 2h.")
     return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)
 
 
@@ -101,11 +115,18 @@ Label = Annotated[str, AfterValidator(_label)]
 Package = Annotated[str, AfterValidator(_package)]
 Dtype = Annotated[str, AfterValidator(_dtype)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
-Count = Annotated[int, Field(ge=1, le=64)]
-CardName = Annotated[str, _matching(r"\w[\w .,()/+-]{0,79}", "a device's name", "Write one such as cpu or RTX 4090.")]
-Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and underscores.")]
-Text = Annotated[str, _matching(r"[^\x00]*", "plain text", "Remove the control character.")]
-ImageName = Annotated[str, _matching(IMAGE_NAME, "an image's name", "Write one such as python:3.11-slim.")]
+Count = Annotated[int, Field(ge=1, le=MOST_CARDS)]
+CardName = Annotated[str, AfterValidator(_card)]
+CardNames = Annotated[str, BeforeValidator(_together), AfterValidator(_cards)]
+Variable = Annotated[
+    str, AfterValidator(_matching(r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and underscores."))
+]
+Text = Annotated[str, AfterValidator(_matching(r"[^\x00]*", "plain text", "Remove the control character."))]
+ImageName = Annotated[
+    str, AfterValidator(_matching(IMAGE_NAME, "an image's name", "Write one such as python:3.11-slim."))
+]
 # A placeholder may be planned; it is refused when its image is built.
-Base = Annotated[str, _matching(r"[ -~]+", "an image's name", "Write one such as python:3.11-slim.")]
-Index = Annotated[str, _matching(r"[^\s-][^\n\r\x00]*", "an index", "Give its address, or a folder of wheels.")]
+Base = Annotated[str, AfterValidator(_matching(r"[ -~]+", "an image's name", "Write one such as python:3.11-slim."))]
+Index = Annotated[
+    str, AfterValidator(_matching(r"[^\s-][^\n\r\x00]*", "an index", "Give its address, or a folder of wheels."))
+]

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness.domain.result import Result
 from harness.domain.versions import parts
-from harness.report.wording import LIBRARIES, STATUSES, rate
+from harness.report.wording import LIBRARIES, STATUSES, rate, scaling, soak_summary
 from harness.results.latest import latest
 from harness.results.store import Stored
 
@@ -77,7 +77,7 @@ def render_page(stored: list[Stored]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["rate"] = rate
+    templates.filters |= {"rate": rate, "scaling": scaling, "soak_summary": soak_summary}
     return templates.get_template("index.html.j2").render(
         columns=list(table.columns),
         rows=[(row, [cell if isinstance(cell, list) else [] for cell in cells]) for row, cells in table.iterrows()],

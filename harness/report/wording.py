@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from harness.domain.result import Status
+from harness.domain.result import Benchmark, Result, Soak, Status
 
 LIBRARIES = {"python": "Python", "torch": "torch", "cuda": "CUDA", "cudnn": "cuDNN", "rocm": "ROCm", "musa": "MUSA"}
 
@@ -28,3 +28,32 @@ STATUSES: dict[Status, Look] = {
 
 def rate(tokens_per_second: float) -> str:
     return f"{tokens_per_second:,.0f}" if tokens_per_second >= 100 else f"{tokens_per_second:.1f}"
+
+
+def skips(result: Result) -> list[str]:
+    """A line for each skip that the user may want to act on, and one for what the stack does not offer."""
+    skipped = [check for check in result.checks if check.outcome == "skipped"]
+    lines = [f"Skipped {check.name}: {check.message}" for check in skipped if not check.feature]
+    further = dict.fromkeys(check.name.partition(" on card")[0] for check in skipped if check.feature)
+    return lines + ([f"Not offered by this stack, so skipped: {', '.join(further)}."] if further else [])
+
+
+def scaling(benchmark: Benchmark) -> str:
+    share = benchmark.scaling_efficiency or 0
+    return f"Scaling efficiency {share:.0%}: {benchmark.cards} cards do the work of {share * benchmark.cards:.2f}."
+
+
+def soak_summary(soak: Soak) -> list[str]:
+    lines = [
+        f"{len(soak.rounds)} rounds in {soak.rounds[-1].at_seconds:.0f} s; the speed drifted by {soak.drift:+.1%}."
+    ]
+    for number, card in enumerate(soak.cards):
+        heat, throttling = "temperature not reported", "throttling not reported"
+        if card.highest_celsius is not None:
+            heat = f"from {card.first_celsius:.0f} up to {card.highest_celsius:.0f} \N{DEGREE SIGN}C"
+        if card.throttled_share:
+            throttling = f"throttled by {' and '.join(card.throttled_by)} {card.throttled_share:.0%} of the time"
+        elif card.throttled_share == 0:
+            throttling = "never throttled"
+        lines.append(f"{f'Card {number}' if len(soak.cards) > 1 else 'Device'}: {heat}, {throttling}.")
+    return lines

@@ -8,7 +8,8 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter
 
-from harness.domain.result import Benchmark, Check, Record
+from harness.domain.cell import PLUS
+from harness.domain.result import Benchmark, CardState, Check, Record, Soak, SoakRound
 
 ROUNDS = TypeAdapter(Annotated[list[Annotated[float, Field(gt=0, allow_inf_nan=False)]], Field(min_length=2)])
 
@@ -27,10 +28,25 @@ class Evidence:
     facts: Facts = field(default_factory=Facts)
     running: str | None = None  # the check that started and never finished
     done: bool = False
+    rounds: list[SoakRound] = field(default_factory=list)
+
+    def soak(self, cards: list[CardState]) -> Soak | None:
+        if not self.rounds:
+            return None
+        rates, third = [each.tokens_per_second for each in self.rounds], max(1, len(self.rounds) // 3)
+        drift = statistics.median(rates[-third:]) / statistics.median(rates[:third]) - 1
+        return Soak(rounds=self.rounds, drift=drift, cards=cards)
+
+
+def with_scaling(benchmark: Benchmark, earlier: list[Benchmark]) -> Benchmark:
+    alone = [other.tokens_per_second for other in earlier if other.name == f"{benchmark.name}-alone"]
+    if len(alone) != benchmark.cards or not sum(alone):
+        return benchmark
+    return benchmark.model_copy(update={"scaling_efficiency": benchmark.tokens_per_second / sum(alone)})
 
 
 def read_evidence(events: str) -> Evidence:
-    evidence = Evidence()
+    evidence, names = Evidence(), dict[object, str]()
     for line in events.splitlines():
         # A crash can cut a line short. Dropping one never helps a cell: the verdict needs each check to be there.
         with suppress(ValueError, KeyError, TypeError, RecursionError):
@@ -52,7 +68,14 @@ def read_evidence(events: str) -> Evidence:
                         "tokens_per_second": event["tokens"] / statistics.median(rounds),
                         "spread": statistics.stdev(rounds) / statistics.mean(rounds),
                     }
-                    evidence.benchmarks.append(Benchmark.model_validate(event | figures))
+                    evidence.benchmarks.append(
+                        with_scaling(Benchmark.model_validate(event | figures), evidence.benchmarks)
+                    )
+                case "claims":
+                    names[event["card"]] = str(event["name"])
+                    evidence.facts = evidence.facts.model_copy(update={"device_name": PLUS.join(names.values())})
+                case "round":
+                    evidence.rounds.append(SoakRound.model_validate(event))
                 case "done":
                     evidence.done = True
     return evidence

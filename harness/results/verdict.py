@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import permutations
 
-from harness.advice.diagnosis import fix_for, host_trouble
-from harness.domain.cell import Cell
+from harness.advice.diagnosis import host_trouble
+from harness.domain.cell import NO_TORCH, Cell
 from harness.domain.execution import Execution
 from harness.domain.result import PASSING, Benchmark, Check, Finding, Result, Status
 from harness.results.evidence import Evidence
+from harness.results.findings import findings_of
+from harness.runners.runner import Launch
 
 # Green needs these to have passed, not merely nothing to have failed.
 FOR_BUILT = ("import", "libraries")
-ANSWERS = ("logits", "training", "generation", "convolution")
-FOR_PASS = (*FOR_BUILT, "device", *(f"{name}[fp32]" for name in ANSWERS), "libraries-after-use")
+ANSWERS = ("logits", "loss", "gradients", "training", "generation", "cache", "attention", "convolution")
 SIGNALS = {132: "an illegal instruction", 134: "an abort", 135: "a bus error", 139: "a segmentation fault"}
 STOPPED_FROM_OUTSIDE = (129, 130, 137, 143)
 
@@ -26,46 +28,67 @@ class Verdict:
     benchmarks: list[Benchmark] = field(default_factory=list)
 
 
-def judge(cell: Cell, on_device: bool, execution: Execution, evidence: Evidence) -> Verdict:
-    checks, trouble = list(evidence.checks), None
+def judge(launch: Launch, execution: Execution, evidence: Evidence) -> Verdict:
+    cell, checks, troubles = launch.cell, list(evidence.checks), []
     if not evidence.done or execution.exit_code:
         last = f"after {checks[-1].name}" if checks else "start"
         name, message = evidence.running or last, _ending(cell, execution)
-        if not execution.timed_out and execution.exit_code in STOPPED_FROM_OUTSIDE:
-            trouble = name, message, "Check the free memory and that the engine kept running, then run again."
-        elif name == "start" and execution.exit_code not in SIGNALS:
-            trouble = name, message, "The workload did not start; the log says why."
-        checks.append(Check(name=name, outcome="skipped" if trouble else "failed", message=message))
+        never_started = name == "start" and execution.exit_code not in SIGNALS
+        checks.append(Check(name=name, outcome="skipped" if never_started else "failed", message=message))
+        if never_started:
+            troubles.append((name, message, "The workload did not start; the log says why."))
+    for place, check in enumerate(checks):
+        if check.outcome == "failed" and (fix := host_trouble(check.message)):
+            troubles.append((check.name, check.message, fix))
+            checks[place] = check.model_copy(update={"outcome": "skipped"})  # it showed nothing of the stack
 
     failed = [check for check in checks if check.outcome == "failed"]
-    faults = [check for check in failed if not host_trouble(check.message)]
-    if faults:
-        findings = [Finding(cause=f"{check.name}: {check.message}", fix=fix_for(check)) for check in faults]
-        return Verdict("fail", faults[0].name, findings, checks)
-    if failed:
-        trouble = failed[0].name, failed[0].message, str(host_trouble(failed[0].message))
-    passed = {check.name for check in checks if check.outcome == "passed"}
-    absent = [name for name in _required(cell, on_device, evidence) if name not in passed]
-    if absent and not trouble:
-        trouble = absent[0], "this check did not run", "Look in the log for what skipped it."
-    for file in cell.settings.checks if on_device and not trouble else ():
-        own = [check for check in checks if check.name.partition("::")[0] == file.name]
-        if not any(check.outcome == "passed" for check in own):
-            reason = own[0].message if own else "no reason given"
-            trouble = file.name, f"all its checks were skipped: {reason}", "Meet that need, or drop the file here."
-    if trouble:
-        stage, message, fix = trouble
-        return Verdict("error", stage, [Finding(cause=f"{stage}: {message}", fix=fix)], checks)
-    if not on_device:
+    unproved = _unproved(launch, checks, evidence.benchmarks)
+    findings = findings_of(checks, len(launch.cards), unproved)
+    if fault := next((check for check in failed if not check.feature), None):
+        return Verdict("fail", fault.name, findings, checks)
+    troubles += [(name, "this check did not run", "Look in the log for what skipped it.") for name in unproved]
+    troubles += _skipped_files(cell, checks) if launch.cards else []
+    if troubles:
+        stage, message, fix = troubles[0]
+        return Verdict("error", stage, [Finding(cause=f"{stage}: {message}", fix=fix), *findings], checks)
+    if not launch.cards:
         return Verdict("built", checks=checks)
+    if failed:
+        return Verdict("partial", failed[0].name, findings, checks, evidence.benchmarks)
     return Verdict("workaround" if cell.workaround else "pass", checks=checks, benchmarks=evidence.benchmarks)
 
 
-def _required(cell: Cell, on_device: bool, evidence: Evidence) -> list[str]:
-    if not on_device:
-        return list(FOR_BUILT)
-    precisions = {cell.settings.dtype or "fp32", *(benchmark.dtype for benchmark in evidence.benchmarks)}
-    return [*FOR_PASS, *(f"{name}[{precision}]" for precision in sorted(precisions) for name in ANSWERS)]
+def _unproved(launch: Launch, checks: list[Check], benchmarks: list[Benchmark]) -> list[str]:
+    """The checks that green needs and that did not pass."""
+    settings, count = launch.cell.settings, len(launch.cards)
+    if launch.cell.stack.torch == NO_TORCH:
+        return []
+    precisions = sorted({"fp32", settings.dtype or "fp32", *(benchmark.dtype for benchmark in benchmarks)})
+    names = (*ANSWERS, "compile") if settings.compile else ANSWERS
+    alone = ["device", "checkpoint[fp32]", *(f"{name}[{precision}]" for precision in precisions for name in names)]
+    needed = [*FOR_BUILT, *(alone if count == 1 else (f"{n} on card {card}" for card in range(count) for n in alone))]
+    if count > 1:
+        needed += [f"copy[{source}-to-{target}]" for source, target in permutations(range(count), 2)]
+        needed += [f"split-generation[{precision}]" for precision in precisions]
+        # Cards without collectives skip all of these, and say why.
+        collective = ["all-reduce", "broadcast", *(f"ddp[{precision}]" for precision in precisions)]
+        skipped = {check.name for check in checks if check.outcome == "skipped"}
+        needed += [] if skipped >= set(collective) else collective
+    needed += ["libraries-after-use"] if count else []
+    needed += ["soak"] if launch.soak_seconds else []
+    passed = {check.name for check in checks if check.outcome == "passed"}
+    return [name for name in needed if name not in passed]
+
+
+def _skipped_files(cell: Cell, checks: list[Check]) -> list[tuple[str, str, str]]:
+    troubles = []
+    for file in cell.settings.checks:
+        own = [check for check in checks if check.name.partition("::")[0] == file.name]
+        if not any(check.outcome == "passed" for check in own):
+            cause = f"all its checks were skipped: {own[0].message if own else 'no reason given'}"
+            troubles.append((file.name, cause, "Meet that need, or drop the file here."))
+    return troubles
 
 
 def _ending(cell: Cell, execution: Execution) -> str:

@@ -4,18 +4,19 @@ import os
 import re
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata, util
 from pathlib import Path
 
 from harness.builds.cache import digest
-from harness.domain.cell import BUNDLED, FROM_BASE, Cell, Stack
+from harness.domain.cell import BUNDLED, FROM_BASE, NO_TORCH, Cell, Stack
 from harness.domain.errors import HostError
 from harness.domain.execution import Execution, Log
 from harness.domain.versions import covers, line_of, parts
 from harness.runners.local import execute_locally, refuse_settings
 from harness.runners.runner import Environment, Launch
 
-MODULES = ("torch", "numpy", "tiktoken", "safetensors", "pytest", "pytest_benchmark")
+MODULES, MODEL_MODULES = ("pytest", "pytest_benchmark"), ("torch", "numpy", "tiktoken", "safetensors")
 
 
 def installed_stack() -> Stack | None:
@@ -51,15 +52,19 @@ class CurrentRunner:
 
     def accept(self, cell: Cell, log: Log) -> Cell:
         refuse_settings(self.name, cell, "base", "setup", "index", "packages")
-        installed, missing = installed_stack(), [name for name in MODULES if not util.find_spec(name)]
+        has_torch = cell.stack.torch != NO_TORCH
+        installed = installed_stack() if has_torch else replace(cell.stack, python="{}.{}".format(*sys.version_info))
+        missing = [name for name in (*(MODEL_MODULES if has_torch else ()), *MODULES) if not util.find_spec(name)]
         if missing or not installed:
             wanted = " ".join(missing or ["torch"]).replace("_", "-")
             raise HostError(f"This interpreter lacks {wanted}.", f"Run `pip install {wanted}`, or use --runner venv.")
         stack = cell.stack
         # MUSA, and a cuDNN that no wheel brought, are left to the run: only the loaded library can tell.
         versions = {name: stack.versions.get(name) for name in ("python", "torch", "cuda", "rocm")}
-        differs = any(v and not covers(installed.versions.get(name, "?"), v) for name, v in versions.items())
-        if stack.cudnn and (wheel := _cudnn_wheel()):
+        differs = any(
+            v and v != FROM_BASE and not covers(installed.versions.get(name, "?"), v) for name, v in versions.items()
+        )
+        if has_torch and stack.cudnn and (wheel := _cudnn_wheel()):
             differs |= not covers(wheel[0] if stack.cudnn == BUNDLED else stack.cudnn, wheel[1])
         if differs or stack.toolkit != installed.toolkit:
             raise HostError(

@@ -19,7 +19,10 @@ from harness.runners.runner import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch
 from harness.vendors import VENDORS
 
 # Exported in a shell, these would change a cell's answer without showing in its result.
-STEERING = ("HSA_OVERRIDE", "TORCH", "PYTORCH_", "CUDNN_", "CUBLAS", "MIOPEN_", "ROCBLAS_", "NVIDIA_TF32")
+STEERING = (
+    *("HSA_OVERRIDE", "TORCH", "PYTORCH_", "CUDNN_", "CUBLAS", "MIOPEN_", "ROCBLAS_", "NVIDIA_TF32"),
+    *("NCCL_", "RCCL_", "MCCL_", "HSA_FORCE", "HSA_ENABLE", "HIPBLASLT_", "TF_XLA", "TF_FORCE", "XLA_"),
+)
 
 
 def refuse_settings(runner: str, cell: Cell, *names: str) -> None:
@@ -32,7 +35,7 @@ def refuse_settings(runner: str, cell: Cell, *names: str) -> None:
 
 
 def execute_locally(python: str, inherited: Mapping[str, str], launch: Launch, log: Log) -> Execution:
-    selection = VENDORS[launch.card.vendor].select(launch.card) if launch.card else {}
+    selection = VENDORS[launch.cards[0].vendor].select(launch.cards) if launch.cards else {}
     unrecorded = sorted(
         name for name in inherited if name.startswith(STEERING) and name not in launch.cell.settings.env
     )
@@ -42,7 +45,7 @@ def execute_locally(python: str, inherited: Mapping[str, str], launch: Launch, l
         log.progress.say(remark)
     merged = {**inherited, **dict.fromkeys(unrecorded), **launch.cell.settings.env, **selection, **WORKLOAD_ENV}
     env = {name: value for name, value in merged.items() if value is not None}
-    timeout = launch.cell.settings.timeout
+    timeout = launch.seconds
     with tempfile.TemporaryDirectory(prefix="gpumatrix-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         for relative, content in launch.files(str(launch.weights) if launch.weights else None, env).items():

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,7 @@ from harness.domain.execution import Execution, Log
 from harness.domain.host import Card
 from harness.vendors import VENDORS
 
-GRACE_SECONDS = 10  # for the workload's own watchdog, which prints where it hung
+GRACE_SECONDS = 10  # for the workload to stop a hang itself, and to say where it was
 WORKLOAD_ENV = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "PYTHONSAFEPATH": ""}
 COMMAND = ("-m", "workload", "job.json")
 
@@ -30,9 +30,15 @@ class Environment:
 @dataclass(frozen=True)
 class Launch:
     cell: Cell
-    card: Card | None  # None: only what needs no device
-    profile: str
+    cards: Sequence[Card]  # none: only what needs no device
+    profile: str | None  # None: no model runs
     weights: Path | None
+    soak_seconds: float = 0
+
+    @property
+    def seconds(self) -> float:
+        """The time limit for all of it."""
+        return self.cell.settings.timeout + self.soak_seconds
 
     def files(self, weights_path: str | None, env: Mapping[str, str]) -> dict[str, bytes]:
         """The workload, the user's checks and the job file. `env` is what the process will see."""
@@ -42,15 +48,16 @@ class Launch:
         job: dict[str, object] = {
             "declared": {name: "" if value == FROM_BASE else value for name, value in stack.versions.items()},
             "timeout_seconds": settings.timeout,
+            "soak_seconds": self.soak_seconds,
             "profile": self.profile,
             "weights": weights_path,
             "dtype": settings.dtype,
             "compile": settings.compile,
             "checks": list(checks),
         }
-        if self.card:
-            vendor = VENDORS[self.card.vendor]
-            job |= {"backend": vendor.toolkit, **vendor.witness(self.card, env)}
+        if self.cards:
+            vendor = VENDORS[self.cards[0].vendor]
+            job |= {"backend": vendor.toolkit, "cards": [vendor.witness(card, env) for card in self.cards]}
         packages = {f"checks_{index}/__init__.py": b"" for index in range(len(checks))}
         return {**workload_files(), **packages, **checks, "job.json": json.dumps(job).encode()}
 

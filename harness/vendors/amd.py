@@ -3,30 +3,26 @@
 import json
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from harness.catalog.cards import is_integrated
 from harness.domain.errors import HostError
-from harness.domain.host import Card, PassThrough
-from harness.vendors.vendor import Vendor, tool_output, visible
+from harness.domain.host import Card, PassThrough, Reading
+from harness.vendors.vendor import Vendor, hottest, read, tool_output, visible
 
 ROOT = Path("/")
 MALFORMED = (ValueError, KeyError, TypeError, AttributeError)
-
-
-def read(path: Path) -> str:
-    with suppress(OSError):  # in a container, the node of a card that was not passed in cannot be read
-        return path.read_text(errors="replace").strip()
-    return ""
 
 
 def card(index: int, name: str, target: str) -> Card:
     """A generic name, or one that lists several models, would put a result in the wrong column: use the target."""
     is_specific = "/" not in name and re.search(r"\d|VII", name)
     driver = read(ROOT / "sys/module/amdgpu/version") or platform.release()  # the kernel's own has no version
-    return Card("amd", name.strip() if is_specific else target, index, target, driver)
+    name = name.strip() if is_specific else target
+    return Card("amd", name, index, target, driver, integrated=is_integrated("amd", target))
 
 
 def marketing_name(render_minor: str) -> str:
@@ -98,12 +94,12 @@ def detect() -> list[Card]:
     return visible(visible(cards, "ROCR_VISIBLE_DEVICES"), "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
-def pass_through(card: Card) -> PassThrough:
-    files = ("/dev/kfd", card.render_node or "/dev/dri/renderD*")
+def pass_through(cards: Sequence[Card]) -> PassThrough:
+    files = ("/dev/kfd", *(card.render_node or "/dev/dri/renderD*" for card in cards))
     missing = [file for file in files if not (ROOT / file.lstrip("/")).exists()]
     if missing:
         raise HostError(
-            f"{card.name} cannot be passed to a container: {missing[0]} was not found.",
+            f"{cards[0].name} cannot be passed to a container: {missing[0]} was not found.",
             "Load the amdgpu kernel driver. Under WSL2, which has no /dev/kfd, use --runner venv.",
         )
     # By number: the image may have no group called render.
@@ -111,14 +107,25 @@ def pass_through(card: Card) -> PassThrough:
     return PassThrough(device_files=files, groups=tuple(groups))
 
 
-def select(card: Card) -> dict[str, str | None]:
-    chosen = card.uuid or str(card.index)
+def select(cards: Sequence[Card]) -> dict[str, str | None]:
+    chosen = ",".join(card.uuid or str(card.index) for card in cards)
     return {"ROCR_VISIBLE_DEVICES": chosen, "HIP_VISIBLE_DEVICES": None, "CUDA_VISIBLE_DEVICES": None}
 
 
 def witness(card: Card, env: Mapping[str, str]) -> dict[str, str | None]:
     pretends = any(name.startswith("HSA_OVERRIDE_GFX_VERSION") for name in env)
-    return {} if pretends else {"device_architecture": card.architecture}
+    return {} if pretends else {"architecture": card.architecture}
 
 
-VENDOR = Vendor("AMD", "rocm", detect, pass_through, select, witness)
+def sense(card: Card) -> Reading:
+    if not card.render_node:
+        return Reading()
+    device = ROOT / "sys/class/drm" / Path(card.render_node).name / "device"
+    bus_address = device.resolve().name  # amd-smi may count the cards in another order
+    power = tool_output("amd-smi", "metric", "--power", "--json", "--gpu", bus_address)
+    status = re.search(r'"throttle_status": *"(UN)?THROTTLED"', power)
+    throttled_by = None if not status else () if status[1] else ("power or heat",)
+    return Reading(hottest(device.glob("hwmon/hwmon*")), throttled_by)
+
+
+VENDOR = Vendor("AMD", "rocm", detect, pass_through, select, witness, sense)

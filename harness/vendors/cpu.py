@@ -1,5 +1,15 @@
-from harness.domain.host import Card, PassThrough
-from harness.vendors.vendor import Vendor
+from pathlib import Path
+
+from harness.domain.host import Card, PassThrough, Reading
+from harness.vendors.vendor import Vendor, hottest, read
+
+SENSORS = Path("/sys/class/hwmon")
+
+
+def sense(_card: Card) -> Reading:
+    folders = [folder for folder in SENSORS.glob("hwmon*") if read(folder / "name") in ("coretemp", "k10temp")]
+    return Reading(hottest(folders))
+
 
 VENDOR = Vendor(
     label="CPU",
@@ -9,4 +19,5 @@ VENDOR = Vendor(
     pass_through=lambda _: PassThrough(env={"NVIDIA_VISIBLE_DEVICES": "void", "MTHREADS_VISIBLE_DEVICES": ""}),
     select=lambda _: {"CUDA_VISIBLE_DEVICES": "-1"},
     witness=lambda _card, _env: {},
+    sense=sense,
 )

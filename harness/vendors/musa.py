@@ -2,9 +2,10 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
-from harness.domain.host import Card, PassThrough
+from harness.domain.host import Card, PassThrough, Reading
 from harness.vendors.vendor import Vendor, tool_output, visible
 
 
@@ -23,11 +24,22 @@ def from_table() -> list[Card]:
     return [Card("musa", name, int(index), driver=driver[1] if driver else None) for index, name in rows]
 
 
+def numbers(cards: Sequence[Card]) -> str:
+    return ",".join(str(card.index) for card in cards)
+
+
+def sense(card: Card) -> Reading:
+    """The table has the temperature on the line below a card's name."""
+    found = re.search(rf"(?m)^{card.index}\s+MTT .*\n.*\|\s*(\d+)C\b", tool_output("mthreads-gmi"))
+    return Reading(float(found[1]) if found else None)
+
+
 VENDOR = Vendor(
     label="Moore Threads",
     toolkit="musa",
     detect=lambda: visible(from_json() or from_table(), "MUSA_VISIBLE_DEVICES"),
-    pass_through=lambda card: PassThrough(runtime="mthreads", env={"MTHREADS_VISIBLE_DEVICES": str(card.index)}),
-    select=lambda card: {"MUSA_VISIBLE_DEVICES": str(card.index)},
-    witness=lambda card, _env: {"device_name": card.name},
+    pass_through=lambda cards: PassThrough(runtime="mthreads", env={"MTHREADS_VISIBLE_DEVICES": numbers(cards)}),
+    select=lambda cards: {"MUSA_VISIBLE_DEVICES": numbers(cards)},
+    witness=lambda card, _env: {"name": card.name},
+    sense=sense,
 )

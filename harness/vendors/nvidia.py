@@ -1,10 +1,15 @@
 """NVIDIA cards, through NVML or else nvidia-smi."""
 
 import csv
+from collections.abc import Sequence
 from contextlib import suppress
 
-from harness.domain.host import Card, PassThrough
+from harness.domain.host import Card, PassThrough, Reading
 from harness.vendors.vendor import Vendor, tool_output, visible
+
+IN_BUS_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # as the driver counts; CUDA's own order is the fastest first
+THROTTLES = {"SwPowerCap": "power", "HwPowerBrakeSlowdown": "power", "HwSlowdown": "hardware slowdown"}
+THROTTLES |= {"SwThermalSlowdown": "heat", "HwThermalSlowdown": "heat"}
 
 
 def from_nvml() -> list[Card]:
@@ -41,15 +46,38 @@ def from_nvidia_smi() -> list[Card]:
     return []
 
 
-def address(card: Card) -> str:
-    return card.uuid or str(card.index)
+def addresses(cards: Sequence[Card]) -> tuple[str, ...]:
+    return tuple(card.uuid or str(card.index) for card in cards)
+
+
+def pass_through(cards: Sequence[Card]) -> PassThrough:
+    return PassThrough(addresses(cards), env={"NVIDIA_VISIBLE_DEVICES": ",".join(addresses(cards)), **IN_BUS_ORDER})
+
+
+def sense(card: Card) -> Reading:
+    import pynvml
+
+    celsius, throttled_by = None, None
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(card.index)
+            with suppress(pynvml.NVMLError):
+                celsius = float(pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU))
+            bits = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+            active = (name for name in THROTTLES if bits & getattr(pynvml, f"nvmlClocksThrottleReason{name}"))
+            throttled_by = tuple(sorted({THROTTLES[name] for name in active}))
+        finally:
+            pynvml.nvmlShutdown()
+    return Reading(celsius, throttled_by)
 
 
 VENDOR = Vendor(
     label="NVIDIA",
     toolkit="cuda",
     detect=lambda: visible(from_nvml() or from_nvidia_smi(), "CUDA_VISIBLE_DEVICES"),
-    pass_through=lambda card: PassThrough(nvidia_ids=(address(card),), env={"NVIDIA_VISIBLE_DEVICES": address(card)}),
-    select=lambda card: {"CUDA_VISIBLE_DEVICES": address(card), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
-    witness=lambda card, _env: {"device_uuid": card.uuid, "device_name": card.name},
+    pass_through=pass_through,
+    select=lambda cards: {"CUDA_VISIBLE_DEVICES": ",".join(addresses(cards)), **IN_BUS_ORDER},
+    witness=lambda card, _env: {"uuid": card.uuid, "name": card.name},
+    sense=sense,
 )

@@ -2,11 +2,13 @@
 
 import os
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.domain.cell import Toolkit
-from harness.domain.host import Card, PassThrough
+from harness.domain.host import Card, PassThrough, Reading
 
 
 @dataclass(frozen=True)
@@ -14,9 +16,10 @@ class Vendor:
     label: str
     toolkit: Toolkit  # also the name of its workload backend
     detect: Callable[[], list[Card]]
-    pass_through: Callable[[Card], PassThrough]
-    select: Callable[[Card], Mapping[str, str | None]]  # outside a container; None unsets a variable
+    pass_through: Callable[[Sequence[Card]], PassThrough]
+    select: Callable[[Sequence[Card]], Mapping[str, str | None]]  # outside a container; None unsets a variable
     witness: Callable[[Card, Mapping[str, str]], dict[str, str | None]]  # how the workload recognises the card
+    sense: Callable[[Card], Reading]
 
 
 def tool_output(*command: str) -> str:
@@ -26,6 +29,18 @@ def tool_output(*command: str) -> str:
     except (OSError, subprocess.SubprocessError):
         return ""
     return done.stdout
+
+
+def read(path: Path) -> str:
+    with suppress(OSError):  # in a container, the node of a card that was not passed in cannot be read
+        return path.read_text(errors="replace").strip()
+    return ""
+
+
+def hottest(sensors: Iterable[Path]) -> float | None:
+    """In degrees Celsius, over these hwmon folders."""
+    values = [read(file) for folder in sensors for file in folder.glob("temp*_input")]
+    return max((int(value) / 1000 for value in values if value.isdigit()), default=None)
 
 
 def visible(cards: list[Card], *variables: str) -> list[Card]:

@@ -1,53 +1,62 @@
-"""`python -m workload JOB`: run the suite in stages, appending to events.jsonl beside the job file."""
+"""`python -m workload JOB`: keep the time limits from outside the worker, and replace one that crashes or hangs."""
 
 from __future__ import annotations
 
-import faulthandler
-import os
+import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
-import pytest
-
-from .fixtures import Fixtures
+from .endings import describe_exit
 from .job import Job
-from .recorder import Recorder
-
-CHECKS = Path(__file__).parent / "checks"
+from .journal import RESTART, Journal
 
 
-def main(job_file: Path) -> None:
-    job, folder = Job.read(job_file), job_file.parent
-    # A watchdog in C: it prints where a hang is, and ends the process even when the host has gone.
-    faulthandler.enable()
-    faulthandler.dump_traceback_later(job.timeout_seconds, exit=True)
+def hangs(worker: subprocess.Popen[bytes], journal: Journal, job: Job, deadline: float) -> str | None:
+    """Wait for the worker. If it has to be stopped, say why."""
+    size, since = journal.size(), time.monotonic()
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            worker.wait(0.25)
+            return None
+        now = time.monotonic()
+        if journal.size() != size:
+            size, since = journal.size(), now
+        if now > deadline or now - since > job.check_seconds:
+            break
+    for stop in (worker.terminate, worker.kill):  # the first makes it print where it is
+        stop()
+        with suppress(subprocess.TimeoutExpired):  # stuck inside a driver, a process cannot die
+            worker.wait(2)
+    if now > deadline:
+        return f"still running at the time limit of {job.timeout_seconds:g} s"
+    return f"it hung: still running after half the time limit of {job.timeout_seconds:g} s"
 
-    # Nothing in the environment may add to the suite or select from it.
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
-        os.environ.pop(name, None)
-    recorder = Recorder(folder / "events.jsonl")
-    options = ["-c", str(CHECKS / "pytest.ini"), f"--rootdir={folder}", f"--confcutdir={folder}"]
-    plugins = [recorder, Fixtures(job, recorder)]
 
-    def passes(target: Path | str, *more: str) -> bool:
-        before = len(recorder.outcomes)
-        code = pytest.main([*options, str(target), *more], plugins=plugins)
-        outcomes = set(recorder.outcomes[before:])
-        all_skipped = code == pytest.ExitCode.NO_TESTS_COLLECTED and outcomes == {"skipped"}
-        if code != pytest.ExitCode.OK and "failed" not in outcomes and not all_skipped:
-            reason = pytest.ExitCode(code).name.lower().replace("_", " ")
-            recorder.finish(Path(target).name, "failed", f"pytest could not run it: {reason}")
-        return code == pytest.ExitCode.OK
-
-    stack, after_use = CHECKS / "test_stack.py", "after_use"
-    if passes(stack, "-x", "-k", f"not {after_use}") and job.backend and passes(CHECKS / "test_device.py"):
-        right = [passes(path) for path in (CHECKS / "test_answers.py", *(folder / name for name in job.checks))]
-        if all(right):
-            passes(CHECKS / "test_speed.py")
-        passes(stack, "-k", after_use)
-    recorder.write("done")
+def main(job_file: Path) -> int:
+    job, journal = Job.read(job_file), Journal(job_file.with_name("events.jsonl"))
+    deadline = time.monotonic() + job.total_seconds
+    while True:
+        start = journal.size()
+        worker = subprocess.Popen([sys.executable, "-m", f"{__package__}.worker", str(job_file)])
+        hang = hangs(worker, journal, job, deadline)
+        steps = [e for e in journal.read(start) if e["event"] in ("opened", "started", "finished", "closed", "done")]
+        if not steps or steps[-1]["event"] in ("closed", "done"):  # no check is to blame, so the host judges it
+            code = 1 if hang else worker.returncode
+            return 128 - code if code < 0 else code
+        last, ending = steps[-1], {"outcome": "failed", "message": hang or describe_exit(worker.returncode)}
+        if last["event"] == "started":
+            journal.write(**{**last, "event": "finished", "hung": bool(hang), **ending})
+        elif hang or worker.returncode != RESTART:  # in no check, as when importing a file of them
+            opened = [step for step in steps if step["event"] == "opened"][-1]
+            journal.write(**{**opened, "event": "finished", **ending})
+            journal.write("closed", group=opened["group"])
+        if time.monotonic() > deadline:
+            journal.write("finished", name="the remaining checks", outcome="skipped", message="no time was left")
+            journal.write("done")
+            return 0
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    sys.exit(main(Path(sys.argv[1]).resolve()))

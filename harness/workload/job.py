@@ -12,15 +12,27 @@ class Job:
     declared: dict[str, str]  # python, torch and the toolkit's versions
     timeout_seconds: float
     backend: str | None = None  # None: run only what needs no device
-    device_name: str | None = None
-    device_uuid: str | None = None
-    device_architecture: str | None = None
+    cards: tuple[dict[str, str | None], ...] = ()  # how to recognise each: by uuid, architecture or name
     profile: str = "quick"
     weights: str | None = None  # the folder of the published weights; None: seeded
     dtype: str | None = None
     compile: bool = False
     checks: tuple[str, ...] = ()  # the user's pytest files, relative to the job file
+    soak_seconds: float = 0
 
     @classmethod
     def read(cls, path: Path) -> Job:
         return cls(**json.loads(path.read_text(encoding="utf-8")))
+
+    @property
+    def has_torch(self) -> bool:
+        return self.declared.get("torch") != "none"
+
+    @property
+    def check_seconds(self) -> float:
+        """One check's share of the time limit, so that a hang leaves time for the others."""
+        return self.timeout_seconds / 2
+
+    @property
+    def total_seconds(self) -> float:
+        return self.timeout_seconds + self.soak_seconds

@@ -110,7 +110,7 @@ class GPT2(nn.Module):
         self.h = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.ln_f = nn.LayerNorm(config.width)
 
-    def hidden(self, tokens: Tensor, cache: Tensor | None = None, start: int = 0) -> Tensor:
+    def hidden(self, tokens: Tensor, cache: list[Tensor] | None = None, start: int = 0) -> Tensor:
         batch, length = tokens.shape
         if start + length > self.config.context:
             raise ValueError(f"{start + length} tokens do not fit the context of {self.config.context}")
@@ -120,23 +120,26 @@ class GPT2(nn.Module):
             x = block(x, batch, None if cache is None else cache[index], start)
         return x.view(batch, length, -1)
 
+    def head(self, x: Tensor) -> Tensor:
+        return F.linear(self.ln_f(x), self.wte.weight)
+
     def forward(self, tokens: Tensor) -> Tensor:
         """Logits for every position: (B, T, V)."""
-        return F.linear(self.ln_f(self.hidden(tokens)), self.wte.weight)
+        return self.head(self.hidden(tokens))
 
     def loss(self, tokens: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(self(tokens).flatten(0, 1), targets.flatten())
 
-    def new_cache(self, batch: int, length: int) -> Tensor:
-        """Room for every layer's keys and values: (layers, 2, B, H, T, D)."""
-        config = self.config
-        return self.wte.weight.new_empty(config.layers, 2, batch, config.heads, length, config.width // config.heads)
+    def new_cache(self, batch: int, length: int) -> list[Tensor]:
+        """Room for each layer's keys and values, (2, B, H, T, D), on that layer's card."""
+        shape = 2, batch, self.config.heads, length, self.config.width // self.config.heads
+        return [block.get_parameter("attn.c_attn.weight").new_empty(shape) for block in self.h]
 
-    def next_logits(self, tokens: Tensor, cache: Tensor, start: int) -> Tensor:
+    def next_logits(self, tokens: Tensor, cache: list[Tensor], start: int) -> Tensor:
         """Logits for the last position only, (B, V), given a whole prompt or one further token."""
         if start and tokens.size(1) != 1:
             raise ValueError("after the prompt, the cache takes one token at a time")
-        return F.linear(self.ln_f(self.hidden(tokens, cache, start)[:, -1]), self.wte.weight)
+        return self.head(self.hidden(tokens, cache, start)[:, -1])
 
     def cast_matrices(self, dtype: torch.dtype) -> None:
         """For inference: cast once what autocast would cast per token. Norms and the residual stay in fp32."""

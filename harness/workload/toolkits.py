@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import json
+import platform
 import re
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
 from .mapped import ask, mapped
+
+CUDART, CUDNN, HIP = r"(lib)?cudart", r"libcudnn[.-]|cudnn64", r"(lib)?amdhip64"
 
 
 @dataclass
@@ -25,6 +28,18 @@ class Loaded:
         if len({file.parent for file in files}) > 1:
             self.faults.append(f"a mixture of two copies of {label} is loaded: {', '.join(map(str, files))}")
         return files
+
+    def compare(self, declared: dict[str, str]) -> None:
+        for name, wanted in declared.items():
+            found = self.versions.get(name)
+            if found is None:
+                self.faults.append(f"the cell declares {name} {wanted}, but no loaded library reports its version")
+            elif not agrees(wanted, found):
+                self.faults.append(f"the cell declares {name} {wanted}, but {found} is loaded")
+
+    @property
+    def facts(self) -> dict[str, object]:
+        return {"loaded": self.versions, "libraries": [str(file) for file in self.files]}
 
 
 def agrees(declared: str, loaded: str) -> bool:
@@ -45,12 +60,25 @@ def came_with_torch(library: Path) -> bool:
     return library.parent == Path(torch.__file__).resolve().parent / "lib"
 
 
-def cuda_runtime_version(library: Path) -> str | None:
+def asked_of_cuda(library: Path) -> str | None:
+    number = ask(library, "cudaRuntimeGetVersion")
+    return f"{number // 1000}.{number % 1000 // 10}" if number else None
+
+
+def asked_of_cudnn(library: Path) -> str:
+    number = ctypes.CDLL(str(library)).cudnnGetVersion()
+    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"
+
+
+def asked_of_hip(library: Path) -> str | None:
+    number = ask(library, "hipRuntimeGetVersion")
+    return f"{number // 10**7}.{number // 10**5 % 100}.{number % 10**5}" if number else None
+
+
+def cuda_version_by_origin(library: Path) -> str | None:
     import torch
 
-    number = ask(library, "cudaRuntimeGetVersion")
-    if number:
-        return f"{number // 1000}.{number % 1000 // 10}"
     # CUDA 11 answers only where there is a driver. Elsewhere, go by the wheel that the loaded file came in.
     if came_with_torch(library):
         return torch.version.cuda
@@ -66,15 +94,14 @@ def read_cuda(loaded: Loaded) -> None:
         torch.backends.cudnn.version()
     except RuntimeError as error:
         loaded.faults.append(str(error).split(" PyTorch already")[0])
-    for library in loaded.one_copy("the CUDA runtime", r"(lib)?cudart"):
-        version = cuda_runtime_version(library)
+    for library in loaded.one_copy("the CUDA runtime", CUDART):
+        version = asked_of_cuda(library) or cuda_version_by_origin(library)
         if version:
             loaded.versions["cuda"] = version
-    for library in mapped(r"libcudnn[.-]|cudnn64"):
+    for library in mapped(CUDNN):
         cudnn = ctypes.CDLL(str(library))
-        number = cudnn.cudnnGetVersion()
-        major, rest = divmod(number, 10000 if number >= 90000 else 1000)
-        loaded.versions["cudnn"] = f"{major}.{rest // 100}.{rest % 100}"
+        loaded.versions["cudnn"] = asked_of_cudnn(library)
+        major = int(loaded.versions["cudnn"].split(".")[0])
         # These load the parts that would otherwise wait for a card. cuDNN 8's cannot load without a driver.
         for part in ("Ops", "Cnn", "Adv") if major >= 9 else ():
             check = getattr(cudnn, f"cudnn{part}VersionCheck", None)
@@ -87,10 +114,10 @@ def read_cuda(loaded: Loaded) -> None:
 def read_rocm(loaded: Loaded) -> None:
     import torch
 
-    for library in loaded.one_copy("the HIP runtime", r"(lib)?amdhip64"):
-        number = ask(library, "hipRuntimeGetVersion")
-        if number:
-            loaded.versions["hip"] = f"{number // 10**7}.{number // 10**5 % 100}.{number % 10**5}"
+    for library in loaded.one_copy("the HIP runtime", HIP):
+        version = asked_of_hip(library)
+        if version:
+            loaded.versions["hip"] = version
         elif torch.version.hip and came_with_torch(library):  # an old HIP may not answer without a card
             loaded.versions["hip"] = torch.version.hip.split("-")[0]
         else:
@@ -117,3 +144,18 @@ def read_musa(loaded: Loaded) -> None:
 
 
 READERS = {"cuda": read_cuda, "rocm": read_rocm, "musa": read_musa}
+
+
+def read_without_torch(declared: dict[str, str]) -> Loaded:
+    """What another framework has loaded."""
+    loaded = Loaded({"python": platform.python_version()})
+    for toolkit, name, pattern, question in (
+        ("cuda", "cuda", CUDART, asked_of_cuda),
+        ("cuda", "cudnn", CUDNN, asked_of_cudnn),
+        ("rocm", "hip", HIP, asked_of_hip),
+    ):
+        for library in loaded.one_copy(name, pattern) if toolkit in declared else ():
+            version = question(library)
+            if version:
+                loaded.versions[name] = version
+    return loaded

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any, Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from .backends.base import Backend
 from .model import GPT2
@@ -36,25 +38,53 @@ def compile_loss(model: GPT2) -> Callable[[Tensor, Tensor], Tensor]:
     return loss
 
 
+class Loss(nn.Module):
+    """DDP sees only calls of a module's forward."""
+
+    def __init__(self, model: GPT2, compiled: bool) -> None:
+        super().__init__()
+        self.model, self.loss = model, compile_loss(model) if compiled else model.loss
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return self.loss(batch[:, :-1], batch[:, 1:])
+
+
 class Trainer:
-    def __init__(self, model: GPT2, backend: Backend, precision: str, compiled: bool = False) -> None:
+    def __init__(
+        self, model: GPT2, backend: Backend, precision: str, compiled: bool = False, distributed: bool = False
+    ) -> None:
         self.model, self.backend, self.precision = model, backend, precision
         self.fused = has_fused_adamw(backend.device)
-        options: dict[str, Any] = {"fused": True} if self.fused else {}
-        self.optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5, weight_decay=0.01, **options)
-        self.scaler = backend.grad_scaler() if precision == "fp16" else None
-        self.loss = compile_loss(model) if compiled else model.loss
+        self.loss: nn.Module = Loss(model, compiled)
+        if distributed:
+            self.loss = DistributedDataParallel(self.loss, gradient_as_bucket_view=True)
+        self.restart()
 
-    def step(self, batch: Tensor, parts: int = 1) -> Tensor:
-        """Forward, backward, clip and update on (B, T + 1) tokens, accumulated over `parts` equal slices."""
+    def restart(self) -> None:
+        """Forget the optimizer's history."""
+        options: dict[str, Any] = {"fused": True} if self.fused else {}
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=2e-5, weight_decay=0.01, **options)
+        self.optimizer.zero_grad(set_to_none=True)
+        self.scaler = self.backend.grad_scaler() if self.precision == "fp16" else None
+
+    def backward(self, batch: Tensor, parts: int = 1) -> Tensor:
+        """The loss of (B, T + 1) tokens, leaving its gradients, accumulated over `parts` equal slices."""
         losses = []
-        for part in batch.chunk(parts):
-            with self.backend.autocast(self.precision):
-                loss = self.loss(part[:, :-1], part[:, 1:]) / parts
-            (self.scaler.scale(loss) if self.scaler else loss).backward()
+        for number, part in enumerate(batch.chunk(parts), 1):
+            is_last = number == parts
+            with (
+                self.loss.no_sync() if isinstance(self.loss, DistributedDataParallel) and not is_last else nullcontext()
+            ):
+                with self.backend.autocast(self.precision):
+                    loss = self.loss(part) / parts
+                (self.scaler.scale(loss) if self.scaler else loss).backward()
             losses.append(loss.detach())
         if self.scaler:
             self.scaler.unscale_(self.optimizer)
+        return torch.stack(losses).sum()
+
+    def update(self) -> None:
+        """Clip and apply the gradients. In fp16, ones that overflowed only lower the loss scale."""
         nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
         if self.scaler:
             self.scaler.step(self.optimizer)
@@ -62,4 +92,8 @@ class Trainer:
         else:
             self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=True)
-        return torch.stack(losses).sum()
+
+    def step(self, batch: Tensor, parts: int = 1) -> Tensor:
+        loss = self.backward(batch, parts)
+        self.update()
+        return loss

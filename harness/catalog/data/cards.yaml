@@ -91,6 +91,9 @@ amd:
     - ROCm/TheRock RELEASES.md and cmake/therock_amdgpu_targets.cmake
     - huggingface/huggingface.js packages/tasks/src/hardware-amd.ts
     - Getty/rex-gpu lib/Rex/GPU/AMD/Hardware.pm
+  integrated:  # targets that exist only inside a processor
+    [gfx90c, gfx1035, gfx1036, gfx1103, gfx1150, gfx1151, gfx1152,
+     gfx902, gfx909, gfx1033, gfx1153]  # this line is unverified
   cards:
     RX 580: "gfx803"
     RX Vega 56: "gfx900"

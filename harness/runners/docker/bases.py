@@ -19,6 +19,7 @@ from harness.domain.cell import FROM_BASE, Cell
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
 from harness.runners.docker.engine import Engine, engine_error, trouble
+from harness.runners.docker.images import ensure_interpreter
 from harness.runners.local import run_logged
 
 BOOTSTRAPPED = "gpumatrix-base:debian"
@@ -40,6 +41,7 @@ class Base:
     name: str
     id: str
     target: Target
+    lacks_python: bool = False
 
 
 @dataclass
@@ -53,7 +55,17 @@ class Bases:
         with trouble("Could not get the base image"):
             name = self._named(cell.settings.base, log) if cell.settings.base else self._default(cell, log)
             image_id = str(self.engine.client.images.get(name).id)
-            base = Base(name, image_id, self._target(name, image_id, cell.stack.python))
+            target = self._target(image_id, cell.stack.python)
+            lacks_python = target is None
+            if lacks_python:
+                tag = ensure_interpreter(self.engine, name, image_id, self.offline, log)
+                target = self._target(str(self.engine.client.images.get(tag).id), cell.stack.python)
+        if target is None:
+            raise HostError(
+                f"The base image {name} has no Python 3 built on glibc that an ordinary user may run.",
+                "Use one such as python:3.11-slim; torch's wheels do not run on Alpine.",
+            )
+        base = Base(name, image_id, target, lacks_python)
         python = base.target.python
         if cell.stack.python in (python, FROM_BASE):
             return cell, base
@@ -78,8 +90,8 @@ class Bases:
     def _default(self, cell: Cell, log: Log) -> str:
         official = default_base(cell)
         if not self.engine.image(official) and self.engine.image(BOOTSTRAPPED):
-            target = self._target(BOOTSTRAPPED, str(self.engine.client.images.get(BOOTSTRAPPED).id), cell.stack.python)
-            if target.python == cell.stack.python or cell.python_is_default:
+            target = self._target(str(self.engine.client.images.get(BOOTSTRAPPED).id), cell.stack.python)
+            if cell.python_is_default or (target and target.python == cell.stack.python):
                 return BOOTSTRAPPED
         try:
             return self._named(official, log)
@@ -122,7 +134,7 @@ class Bases:
         if not self.engine.image(BOOTSTRAPPED):
             raise engine_error("Could not import the base image", str(answer))
 
-    def _target(self, name: str, image_id: str, python: str) -> Target:
+    def _target(self, image_id: str, python: str) -> Target | None:
         file = cache_folder(PINS) / f"{digest(image_id, python)}.json"
         with suppress(FileNotFoundError, ValueError):
             return Target(*json.loads(file.read_text()))
@@ -133,9 +145,6 @@ class Bases:
             container.wait(timeout=120)
             found = re.search(r"found (3\.\d+) (\w+) glibc (2\.\d+)", container.logs(tail=20).decode(errors="replace"))
         if not found:
-            raise HostError(
-                f"The base image {name} has no Python 3 built on glibc that an ordinary user may run.",
-                "Use one such as python:3.11-slim; torch's wheels do not run on Alpine.",
-            )
+            return None
         file.write_text(json.dumps(found.groups()))
         return Target(*found.groups())

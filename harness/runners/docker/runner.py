@@ -59,15 +59,15 @@ class DockerRunner:
 
     def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
         base = self.bases.for_cell(cell, log)[1]
-        recipe = make_recipe(cell, base.name, compiler, Wheelhouse(base.target, self.offline, log))
+        recipe = make_recipe(cell, base.name, compiler, Wheelhouse(base.target, self.offline, log), base.lacks_python)
         with trouble("The engine failed during the build"):
-            tag = ensure_image(self.engine, recipe, base, cell.stack.id, self.offline, log)
+            tag = ensure_image(self.engine, recipe, base.name, base.id, cell.stack.id, self.offline, log)
             return Environment(str(self.engine.client.images.get(tag).id), PYTHON, tag)
 
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
-        card = launch.card or Card("cpu", "cpu")
-        access = VENDORS[card.vendor].pass_through(card)
-        # The container holds one card, which a number meant for the host could only hide.
+        cards = launch.cards or [Card("cpu", "cpu")]
+        access = VENDORS[cards[0].vendor].pass_through(cards)
+        # The container holds only the cell's cards, which a number meant for the host could only hide.
         own = {name: value for name, value in launch.cell.settings.env.items() if not name.endswith("_VISIBLE_DEVICES")}
         env = {**CONTAINER_ENV, **own, **access.env, **WORKLOAD_ENV}
         files = launch.files(WEIGHTS if launch.weights else None, env)
@@ -83,13 +83,13 @@ class DockerRunner:
                 working_dir=WORK,
                 mounts=mounts,
                 tmpfs={"/tmp": "exec,mode=1777"},  # exec, for compiled kernels
-                shm_size="1g",
+                shm_size=f"{len(cards)}g",
                 init=True,
                 **device_options(access, runtimes),
             ) as container:
                 entries: dict[str, bytes | Path] = {f"work/{name}": content for name, content in files.items()}
                 container.put_archive(VOLUME, pack(entries, folder_mode=0o777))
-                return self._watch(container, launch.cell.settings.timeout, log)
+                return self._watch(container, launch.seconds, log)
 
     def _watch(self, container: Container, timeout: float, log: Log) -> Execution:
         def stop() -> None:

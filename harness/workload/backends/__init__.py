@@ -11,5 +11,5 @@ from .rocm import Rocm
 BACKENDS: dict[str, type[Backend]] = {"cpu": Cpu, "cuda": Cuda, "rocm": Rocm, "musa": Musa}
 
 
-def load_backend(name: str) -> Backend:
-    return BACKENDS[name]()
+def load_backend(name: str, index: int = 0, count: int = 1) -> Backend:
+    return BACKENDS[name](index, count)

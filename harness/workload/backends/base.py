@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from typing import Any
 
 import torch
 
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+HALF = ("fp16", "bf16")
 LOSS_SCALE = 1024.0  # torch's 65,536 overflows at first, and a short run would spend its steps backing off
 
 
@@ -21,11 +23,17 @@ class Identity:
 
 
 class Backend(ABC):
+    """One card, of the `count` that the cell has."""
+
     device_type: str
+    collectives: str  # its name in torch.distributed
+
+    def __init__(self, index: int = 0, count: int = 1) -> None:
+        self.index, self.count = index, count
 
     @property
     def device(self) -> torch.device:
-        return torch.device(self.device_type, 0)
+        return torch.device(self.device_type, self.index)
 
     @property
     def api(self) -> Any:
@@ -40,29 +48,41 @@ class Backend(ABC):
         """The half precision that the hardware computes in, or fp32 if it has none."""
 
     @abstractmethod
-    def prepare(self) -> None:
+    def precisions(self) -> list[str]:
+        """Those besides fp32 that torch offers on this device, fast or not."""
+
+    @abstractmethod
+    def allow_tf32(self, allowed: bool) -> None: ...
+
+    def prepare(self, precision: str) -> None:
         """Process-wide settings, made before any work."""
+        self.api.set_device(self.index)
+        self.allow_tf32(precision == "tf32")  # fp32 must mean fp32, and cuDNN uses TF32 unless told not to
+        torch.manual_seed(0)
+
+    def why_no_collectives(self) -> str | None:
+        return None if torch.distributed.is_available() else "this build of torch has no torch.distributed"
 
     def convolution_bypass(self, images: torch.Tensor) -> str | None:
         """Why a convolution of these images would not reach the vendor's library, if it would not."""
         return None
 
-    def seed(self, seed: int) -> None:
-        torch.manual_seed(seed)
-        self.api.manual_seed_all(seed)
-
     def synchronize(self) -> None:
-        self.api.synchronize()
+        self.api.synchronize(self.index)
+
+    def release_memory(self) -> None:
+        gc.collect()
+        self.api.empty_cache()
 
     def reset_peak_memory(self) -> None:
-        self.api.empty_cache()
-        self.api.reset_peak_memory_stats()
+        self.release_memory()
+        self.api.reset_peak_memory_stats(self.index)
 
     def peak_memory_bytes(self) -> int | None:
-        return int(self.api.max_memory_allocated())
+        return int(self.api.max_memory_allocated(self.index))
 
     def autocast(self, precision: str) -> AbstractContextManager[Any]:
-        return nullcontext() if precision == "fp32" else torch.autocast(self.device_type, DTYPES[precision])
+        return torch.autocast(self.device_type, DTYPES[precision]) if precision in HALF else nullcontext()
 
     def grad_scaler(self) -> Any:
         if hasattr(torch.amp, "GradScaler"):  # torch 2.3 and later

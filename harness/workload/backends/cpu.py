@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import platform
 import re
 from contextlib import suppress
@@ -11,6 +12,7 @@ import torch
 from .base import Backend, Identity
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+THREADS = torch.get_num_threads()
 
 
 def proc_field(file: str, name: str) -> str | None:
@@ -25,7 +27,9 @@ def glibc() -> ctypes.CDLL | None:
 
 
 class Cpu(Backend):
-    device_type = "cpu"
+    """With a count above 1, each "card" is an equal share of the threads."""
+
+    device_type, collectives = "cpu", "gloo"
 
     @property
     def device(self) -> torch.device:
@@ -38,23 +42,33 @@ class Cpu(Backend):
         has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
         return "bf16" if has_bf16 and has_bf16() else "fp32"
 
-    def prepare(self) -> None:
+    def precisions(self) -> list[str]:
+        return ["fp16", "bf16"] if hasattr(torch.amp, "GradScaler") else ["bf16"]  # fp16 trains from torch 2.3 on
+
+    def allow_tf32(self, allowed: bool) -> None:
+        """A CPU has none."""
+
+    def prepare(self, precision: str) -> None:
+        torch.manual_seed(0)
+        if self.count > 1:
+            torch.set_num_threads(max(1, THREADS // self.count))
         # glibc hands each large tensor back to the kernel, so every step would fault its memory in again.
         libc = glibc()
         if libc:
             libc.mallopt(M_MMAP_MAX, 0)
             libc.mallopt(M_TRIM_THRESHOLD, -1)
 
-    def seed(self, seed: int) -> None:
-        torch.manual_seed(seed)
-
     def synchronize(self) -> None:
         """Work on the CPU is done when its call returns."""
 
-    def reset_peak_memory(self) -> None:
+    def release_memory(self) -> None:
+        gc.collect()
         libc = glibc()
         if libc:
             libc.malloc_trim(0)
+
+    def reset_peak_memory(self) -> None:
+        self.release_memory()
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # resets VmHWM
 

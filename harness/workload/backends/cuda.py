@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import sys
+
 import torch
 
 from .base import Backend, Identity
@@ -7,25 +9,34 @@ from .base import Backend, Identity
 
 class Cuda(Backend):
     device_type = "cuda"
+    collectives = "gloo" if sys.platform == "win32" else "nccl"  # torch for Windows has no NCCL
 
-    def identity(self) -> Identity:
+    def require_build(self) -> None:
         if not torch.version.cuda:
             raise RuntimeError(f"torch {torch.__version__} is not a CUDA build, so it cannot drive an NVIDIA card")
-        card = torch.cuda.get_device_properties(0)
+
+    def identity(self) -> Identity:
+        card = self.api.get_device_properties(self.index)
         uuid = f"GPU-{card.uuid}" if hasattr(card, "uuid") else None  # older torch does not tell
         return Identity(card.name, f"{card.major}.{card.minor}", uuid)
 
     def native_precision(self) -> str:
         # Not is_bf16_supported(), which counts emulation. GTX 16xx cards are 7.5 but have no tensor cores.
-        card = torch.cuda.get_device_properties(0)
+        card = self.api.get_device_properties(self.index)
         if card.major >= 8:
             return "bf16"
         return "fp16" if card.major == 7 and "GTX" not in card.name else "fp32"
 
-    def prepare(self) -> None:
-        # fp32 must mean fp32, and cuDNN uses TF32 unless told not to.
-        torch.backends.cuda.matmul.allow_tf32 = False
-        torch.backends.cudnn.allow_tf32 = False
+    def precisions(self) -> list[str]:
+        return ["tf32", "fp16", "bf16"] if self.api.get_device_properties(self.index).major >= 8 else ["fp16"]
+
+    def allow_tf32(self, allowed: bool) -> None:
+        torch.backends.cuda.matmul.allow_tf32 = allowed
+        torch.backends.cudnn.allow_tf32 = allowed
+
+    def prepare(self, precision: str) -> None:
+        self.require_build()
+        super().prepare(precision)
 
     def convolution_bypass(self, images: torch.Tensor) -> str | None:
         # Asked in fp32: is_acceptable's list of types predates bf16, which convolutions do send there.

@@ -7,15 +7,18 @@ from .cuda import Cuda
 
 BF16_TARGETS = ("gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
 FP16_TARGETS = ("gfx906", "gfx908", "gfx103")
+TF32_TARGETS = ("gfx94", "gfx95")
 
 
 class Rocm(Cuda):
-    """ROCm builds of torch keep the name torch.cuda."""
+    """ROCm builds of torch keep the names torch.cuda and, for RCCL, nccl."""
 
-    def identity(self) -> Identity:
+    def require_build(self) -> None:
         if not torch.version.hip:
             raise RuntimeError(f"torch {torch.__version__} is not a ROCm build, so it cannot drive an AMD card")
-        card = torch.cuda.get_device_properties(0)
+
+    def identity(self) -> Identity:
+        card = self.api.get_device_properties(self.index)
         return Identity(card.name, getattr(card, "gcnArchName", "").split(":")[0] or None)
 
     def native_precision(self) -> str:
@@ -24,3 +27,7 @@ class Rocm(Cuda):
         if target.startswith(BF16_TARGETS):
             return "bf16"
         return "fp16" if target.startswith(FP16_TARGETS) else "fp32"
+
+    def precisions(self) -> list[str]:
+        has_tf32 = (self.identity().architecture or "").startswith(TF32_TARGETS)
+        return ["tf32", "fp16", "bf16"] if has_tf32 else ["fp16", "bf16"]

@@ -1,105 +1,98 @@
-"""The device's answers against references computed in float64. docs/checks.md derives the tolerances."""
+"""One card's answers in one precision, against references computed in float64."""
 
 from __future__ import annotations
 
 import pytest
 import torch
-from safetensors.torch import load_file
-from torch import Tensor
+from safetensors.numpy import load_file
 from torch.nn import functional as F
 
+from .. import answers
+from ..answers import array, sampled
+from ..attention import attention_answers, attention_reference
 from ..backends.base import DTYPES, Backend
-from ..job import Job
+from ..judge import Judge
+from ..model import GPT2
 from ..recorder import Recorder
-from ..subject import DATA, NEW_TOKENS, TRAINING_STEPS, Subject, convolution_inputs, sampled
+from ..subject import DATA, Subject, convolution_inputs
 from ..training import Trainer
 
-# As a share of the reference's largest value. Half precision sums in fp32, so a few roundings dominate: 8 units.
-# fp32 rounds at every addition, in an order that differs between devices: 2,048 units, still far below one of fp16.
-TOLERANCES = {"fp32": 2048 * 2.0**-24, "fp16": 8 * 2.0**-11, "bf16": 8 * 2.0**-8}
 
-
-def distance(found: Tensor, reference: Tensor) -> float:
-    assert found.shape == reference.shape
-    return float((found.detach().cpu().double() - reference).abs().max() / reference.abs().max())
-
-
-@pytest.fixture
-def subjects(subject: Subject, each_precision: str) -> list[Subject]:
-    """The published model's logits share an offset of 100 or more, which in half precision can hide a fault."""
-    return [subject, Subject("quick", None)] if subject.weights and each_precision != "fp32" else [subject]
+def for_inference(subject: Subject, backend: Backend, precision: str) -> GPT2:
+    model = subject.model().to(backend.device)
+    model.cast_matrices(DTYPES[precision])
+    return model
 
 
 @pytest.mark.check("logits")
-def test_logits_match_the_reference(
-    backend: Backend, subjects: list[Subject], each_precision: str, recorder: Recorder
-) -> None:
+def test_logits(backend: Backend, subjects: list[Subject], precision: str, judge: Judge) -> None:
     for subject in subjects:
-        judge_logits(backend, subject, each_precision, recorder)
+        with torch.no_grad(), backend.autocast(precision):
+            logits = subject.model().to(backend.device)(subject.check_batch().to(backend.device))
+        if logits.dtype != DTYPES[precision]:
+            pytest.fail(f"asked for {precision}, but torch computed in {logits.dtype}")
+        judge.close("the logits", sampled(logits), subject.reference["logits"])
 
 
-def judge_logits(backend: Backend, subject: Subject, precision: str, recorder: Recorder) -> None:
-    model = subject.model().to(backend.device)
-    with torch.no_grad(), backend.autocast(precision):
-        logits = model(subject.check_batch().to(backend.device))
-    if logits.dtype != DTYPES[precision]:
-        pytest.fail(f"asked for {precision}, but torch computed in {logits.dtype}")
-    error = distance(sampled(logits.cpu().double()), subject.reference["logits"])
-    recorder.within("logits", error, TOLERANCES[precision])
+@pytest.mark.check("loss")
+def test_loss(backend: Backend, subjects: list[Subject], precision: str, judge: Judge) -> None:
+    for subject in subjects:
+        batch = subject.check_batch().to(backend.device)
+        with torch.no_grad(), backend.autocast(precision):
+            loss = subject.model().to(backend.device).loss(batch[:, :-1], batch[:, 1:])
+        judge.close("the loss", array(loss.view(1)), subject.reference["losses"][:1])
+
+
+@pytest.mark.check("gradients")
+def test_gradients(backend: Backend, subjects: list[Subject], precision: str, judge: Judge) -> None:
+    for subject in subjects:
+        trainer = Trainer(subject.model().to(backend.device), backend, precision)
+        answers.settled_backward(trainer, subject.check_batch().to(backend.device))
+        judge.gradients(subject, answers.sketch(answers.gradients_of(trainer.model)), subject.reference["gradients"])
 
 
 @pytest.mark.check("training")
-def test_the_loss_falls_on_real_text(
-    job: Job, backend: Backend, subject: Subject, each_precision: str, recorder: Recorder
-) -> None:
-    trainer = Trainer(subject.model().to(backend.device), backend, each_precision, job.compile)
-    batch = subject.check_batch().to(backend.device)
-    losses = torch.stack([trainer.step(batch) for _ in range(TRAINING_STEPS)]).cpu()
-    wanted = subject.reference["losses"]
-    print("losses:", losses.tolist(), "reference:", wanted.tolist())
-    recorder.within("the first loss", distance(losses[:1], wanted[:1]), TOLERANCES[each_precision])
-    if not losses[0] - losses[-1] >= (wanted[0] - wanted[-1]) / 2:
-        pytest.fail(f"the loss went from {losses[0]:.3f} to {losses[-1]:.3f}; it should fall to {wanted[-1]:.3f}")
-    if each_precision == "fp32":  # in half precision Adam amplifies rounding, and fp16 may skip a step
-        recorder.within("the losses", distance(losses, wanted), 8 * TOLERANCES["fp32"])
+def test_the_weights_after_training(backend: Backend, subjects: list[Subject], precision: str, judge: Judge) -> None:
+    for subject in subjects:
+        trainer = Trainer(subject.model().to(backend.device), backend, precision)
+        judge.training(subject, answers.training(trainer, subject.check_batch().to(backend.device)), subject.reference)
 
 
 @pytest.mark.check("generation")
 def test_greedy_generation_gives_the_stored_tokens(
-    backend: Backend, subjects: list[Subject], each_precision: str, recorder: Recorder
+    backend: Backend, subjects: list[Subject], precision: str, judge: Judge, recorder: Recorder
 ) -> None:
     for subject in subjects:
-        judge_generation(backend, subject, each_precision, recorder)
+        model, prompt = for_inference(subject, backend, precision), subject.prompt.to(backend.device)
+        with backend.autocast(precision):
+            found = answers.generation(model, prompt, subject.reference["tokens"])
+        if subject.weights and precision == "fp32":
+            text = subject.encoding.decode(subject.prompt[0].tolist() + found["tokens"].tolist())
+            recorder.write("facts", sample=text)
+        judge.generation("generation", found, subject.reference)
 
 
-def judge_generation(backend: Backend, subject: Subject, precision: str, recorder: Recorder) -> None:
-    model = subject.model().to(backend.device)
-    model.cast_matrices(DTYPES[precision])
-    prompt, stored = subject.prompt.to(backend.device), subject.reference["tokens"]
-    tolerance = TOLERANCES[precision]
-    with torch.no_grad(), backend.autocast(precision):
-        tokens = model.generate(prompt, NEW_TOKENS)[0].cpu()
-        # Feeding the stored tokens judges the cache at every step, also after a near tie went the other way.
-        cache = model.new_cache(1, prompt.size(1) + NEW_TOKENS)
-        steps = [model.next_logits(prompt, cache, 0)]
-        for index, token in enumerate(stored[:-1].to(backend.device)):
-            steps.append(model.next_logits(token.view(1, 1), cache, prompt.size(1) + index))
-    if subject.weights and precision == "fp32":
-        recorder.write("facts", sample=subject.encoding.decode(subject.prompt[0].tolist() + tokens.tolist()))
+@pytest.mark.check("cache")
+def test_cached_and_uncached_agree(backend: Backend, subjects: list[Subject], precision: str, judge: Judge) -> None:
+    for subject in subjects:
+        model, prompt = for_inference(subject, backend, precision), subject.prompt.to(backend.device)
+        with backend.autocast(precision):
+            uncached = answers.uncached_generation(model, prompt)
+            cached = answers.generation(model, prompt, uncached["tokens"])
+        judge.compared_with("uncached").generation("generation through the key-value cache", cached, uncached)
 
-    wanted = subject.reference["cached_logits"]
-    recorder.within("cached logits", distance(sampled(torch.cat(steps).cpu().double()), wanted), tolerance)
-    differing = (tokens != stored).nonzero()
-    if len(differing):
-        first = int(differing[0])
-        if subject.reference["margins"][first] > 2 * tolerance * wanted.abs().max():  # more than rounding can overturn
-            pytest.fail(f"new token {first + 1} is {int(tokens[first])}, and should be {int(stored[first])}")
+
+@pytest.mark.check("attention")
+def test_the_attention_that_torch_chooses(backend: Backend, precision: str, judge: Judge) -> None:
+    found, _ = attention_answers(backend.device, DTYPES[precision])
+    for name, wanted in attention_reference().items():
+        judge.close(name, found[name], wanted)
 
 
 @pytest.mark.check("convolution")
-def test_a_convolution_matches_the_reference(backend: Backend, each_precision: str, recorder: Recorder) -> None:
+def test_a_convolution(backend: Backend, precision: str, judge: Judge) -> None:
     """GPT-2 alone never calls cuDNN, MIOpen or muDNN's convolutions."""
-    images, kernel = (x.to(backend.device, DTYPES[each_precision]).requires_grad_() for x in convolution_inputs())
+    images, kernel = (x.to(backend.device, DTYPES[precision]).requires_grad_() for x in convolution_inputs())
     bypass = backend.convolution_bypass(images)
     if bypass:
         pytest.fail(f"the convolution proves nothing: {bypass}")
@@ -107,4 +100,4 @@ def test_a_convolution_matches_the_reference(backend: Backend, each_precision: s
     gradients = torch.autograd.grad(output, (images, kernel), output.detach())
     wanted = load_file(str(DATA / "convolution.safetensors"))
     for name, found in zip(("output", "input gradient", "kernel gradient"), (output, *gradients)):
-        recorder.within(f"the convolution's {name}", distance(found, wanted[name]), TOLERANCES[each_precision])
+        judge.close(f"the convolution's {name}", array(found), wanted[name])

@@ -7,7 +7,6 @@ import torch
 
 from ..backends.base import Backend
 from ..job import Job
-from ..model import Block
 from ..recorder import Recorder
 from ..subject import Subject
 
@@ -15,24 +14,28 @@ from ..subject import Subject
 @pytest.mark.check("device")
 def test_the_model_runs_on_the_named_device(job: Job, backend: Backend, subject: Subject, recorder: Recorder) -> None:
     found = backend.identity()
-    recorder.write("facts", device_name=found.name)
+    card, precisions = job.cards[backend.index], backend.precisions()
+    native = backend.native_precision()
+    recorder.write("claims", card=recorder.group.card, name=found.name, native=native, precisions=precisions)
     # The UUID is the best witness. Names differ between AMD's tools, so there the host gives the target instead.
     for wanted, seen in (
-        (job.device_uuid, found.uuid),
-        (job.device_architecture, found.architecture),
-        (None if job.device_uuid and found.uuid else job.device_name, found.name),
+        (card.get("uuid"), found.uuid),
+        (card.get("architecture"), found.architecture),
+        (None if card.get("uuid") and found.uuid else card.get("name"), found.name),
     ):
         if wanted and seen and wanted.lower() != seen.lower():
             pytest.fail(f"torch runs on {found.name} ({found.architecture}), which is not the card chosen for the cell")
+    if job.dtype == "tf32" and "tf32" not in precisions:  # torch would compute in fp32 and say nothing
+        pytest.fail(f"the cell asks for tf32, which {found.name} does not have")
 
     backend.reset_peak_memory()
     model = subject.model().to(backend.device)
     places = {parameter.device for parameter in model.parameters()}
     for module in model.modules():
-        if isinstance(module, Block):
-            module.register_forward_hook(lambda _module, _inputs, output: places.add(output.device))
-    with torch.no_grad():
-        places.add(model(subject.prompt.to(backend.device)).device)
+        module.register_forward_hook(lambda _module, _inputs, output: places.add(output.device))
+    if places == {backend.device}:
+        with torch.no_grad():
+            model(subject.prompt.to(backend.device))
     backend.synchronize()
     if places != {backend.device}:
         pytest.fail(f"the work belongs on {backend.device}, but ran on {', '.join(sorted(map(str, places)))}")

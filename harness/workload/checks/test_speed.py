@@ -1,119 +1,123 @@
-"""Throughput. These run only after every answer was right."""
+"""Throughput. These run only after every answer that the cell asks for was right."""
 
 from __future__ import annotations
 
-import gc
-from dataclasses import dataclass
 from typing import Callable
 
+import numpy as np
 import pytest
 import torch
 from pytest_benchmark.fixture import BenchmarkFixture
 from torch import Tensor
 
+from ..answers import array
 from ..backends.base import DTYPES, Backend
 from ..job import Job
+from ..judge import require_numbers
+from ..load import WARM_UP_ROUNDS, fitting, timed_rounds, training_batch, training_shape
 from ..model import FUSED_ATTENTION
+from ..rank import Rank
+from ..ranks import Ranks
 from ..recorder import Recorder
 from ..subject import Subject
-from ..training import Trainer
+from ..training import Trainer, has_fused_adamw
 
 PROMPT_LENGTH, NEW_TOKENS = 16, 64
-WARM_UP_ROUNDS = 2  # the first makes AdamW's state and compiles; the second settles the allocator
 
 
-def training_shape(profile: str, device: torch.device) -> tuple[int, int]:
-    """One shape per kind of device, so that stacks compare."""
-    return (8, 1024) if profile == "standard" and device.type != "cpu" else (4, 128)
-
-
-@dataclass
-class Stopwatch:
-    benchmark: BenchmarkFixture
-    backend: Backend
-    recorder: Recorder
-
-    def time(self, work: Callable[[], Tensor]) -> Tensor:
-        def synchronised() -> Tensor:
-            result = work()
-            self.backend.synchronize()
-            return result
-
-        self.backend.reset_peak_memory()
-        self.backend.synchronize()
-        rounds = 5 if self.backend.device_type == "cpu" else 10
-        result: Tensor = self.benchmark.pedantic(synchronised, rounds=rounds, warmup_rounds=WARM_UP_ROUNDS)
+def timed(benchmark: BenchmarkFixture, backend: Backend, work: Callable[[], Tensor]) -> tuple[Tensor, list[float]]:
+    def synchronised() -> Tensor:
+        result = work()
+        backend.synchronize()
         return result
 
-    def save(self, **fields: object) -> None:
-        assert self.benchmark.stats is not None
-        self.recorder.write(
-            "benchmark",
-            seconds=list(self.benchmark.stats.stats.data),
-            peak_memory_bytes=self.backend.peak_memory_bytes(),
-            threads=torch.get_num_threads(),
-            fused_attention=FUSED_ATTENTION,
-            **fields,
-        )
+    backend.synchronize()
+    result = benchmark.pedantic(synchronised, rounds=timed_rounds(backend))
+    assert benchmark.stats is not None
+    return result, list(benchmark.stats.stats.data)
 
 
-@pytest.fixture
-def stopwatch(benchmark: BenchmarkFixture, backend: Backend, recorder: Recorder) -> Stopwatch:
-    return Stopwatch(benchmark, backend, recorder)
+def save(recorder: Recorder, **fields: object) -> None:
+    recorder.write("benchmark", threads=torch.get_num_threads(), fused_attention=FUSED_ATTENTION, **fields)
+
+
+def of_training(job: Job, subject: Subject, backend: Backend, precision: str, cards: int) -> dict[str, object]:
+    rows, length = training_shape(subject, backend)
+    shape = {"tokens": cards * rows * length, "batch_size": cards * rows, "sequence_length": length, "cards": cards}
+    return {**shape, "dtype": precision, "fused_adamw": has_fused_adamw(backend.device), "compiled": job.compile}
 
 
 @pytest.mark.check("generate-benchmark")
-def test_generate(stopwatch: Stopwatch, backend: Backend, subject: Subject, precision: str) -> None:
+def test_generate(
+    benchmark: BenchmarkFixture, backend: Backend, subject: Subject, precision: str, recorder: Recorder
+) -> None:
     model = subject.model().to(backend.device)
     model.cast_matrices(DTYPES[precision])
     prompt = subject.batch(1, PROMPT_LENGTH).to(backend.device)
+    backend.reset_peak_memory()
     with backend.autocast(precision):
-        produced = stopwatch.time(lambda: model.generate(prompt, NEW_TOKENS))
-    stopwatch.save(
+        for _ in range(WARM_UP_ROUNDS):
+            model.generate(prompt, NEW_TOKENS)
+        produced, seconds = timed(benchmark, backend, lambda: model.generate(prompt, NEW_TOKENS))
+    save(
+        recorder,
         name="generate",
+        seconds=seconds,
         tokens=produced.numel(),
         batch_size=produced.size(0),
         sequence_length=produced.size(1),
         prompt_length=PROMPT_LENGTH,
         dtype=precision,
+        peak_memory_bytes=backend.peak_memory_bytes(),
     )
-
-
-def fitting(new_trainer: Callable[[], Trainer], batch: Tensor) -> tuple[Trainer, int]:
-    """A trainer, and the slices to accumulate over when the card is too small for the batch."""
-    if batch.device.type == "cpu":
-        return new_trainer(), 1
-    for parts in (1, 2, 4, 8):
-        trainer = new_trainer()  # a step that ran out of memory leaves its optimizer half updated
-        try:
-            for _ in range(2):  # AdamW's state exists only from the second step on
-                trainer.step(batch, parts)
-            return trainer, parts
-        except RuntimeError as error:
-            if "out of memory" not in str(error):
-                raise
-        del trainer
-        gc.collect()
-    pytest.skip("the card has no room to train on one sequence of this length")
 
 
 @pytest.mark.check("train-benchmark")
-def test_train(stopwatch: Stopwatch, job: Job, backend: Backend, subject: Subject, precision: str) -> None:
-    rows, length = training_shape(subject.profile, backend.device)
-    batch = subject.batch(rows, length + 1).to(backend.device)  # the last column is only a target
-    trainer, parts = fitting(
-        lambda: Trainer(subject.model().to(backend.device), backend, precision, job.compile), batch
-    )
-    loss = stopwatch.time(lambda: trainer.step(batch, parts))
-    if not torch.isfinite(loss):
-        pytest.fail(f"the loss became {float(loss)} while it was timed")
-    stopwatch.save(
-        name="train",
-        tokens=batch[:, :-1].numel(),
-        batch_size=rows,
-        sequence_length=length,
-        dtype=precision,
+def test_train_on_one_card(
+    benchmark: BenchmarkFixture, job: Job, backend: Backend, subject: Subject, precision: str, recorder: Recorder
+) -> None:
+    batch = training_batch(subject, backend)
+
+    def warmed_up(parts: int) -> tuple[Trainer, int]:
+        backend.reset_peak_memory()
+        trainer = Trainer(subject.model().to(backend.device), backend, precision, job.compile)
+        for _ in range(WARM_UP_ROUNDS):
+            trainer.step(batch, parts)
+        return trainer, parts
+
+    trainer, parts = fitting(warmed_up, len(batch), backend)
+    loss, seconds = timed(benchmark, backend, lambda: trainer.step(batch, parts))
+    require_numbers("the loss while it was timed", array(loss))
+    save(
+        recorder,
+        name="train" if backend.count == 1 else "train-alone",
+        card=recorder.group.card,
+        seconds=seconds,
         accumulation=parts,
-        fused_adamw=trainer.fused,
-        compiled=job.compile,
+        peak_memory_bytes=backend.peak_memory_bytes(),
+        **of_training(job, subject, backend, precision, 1),
     )
+
+
+@pytest.mark.check("ddp-benchmark")
+def test_train_on_all_cards(
+    job: Job, backend: Backend, ranks: Ranks, subject: Subject, precision: str, recorder: Recorder
+) -> None:
+    """Timed inside the ranks. A round takes as long as its slowest card."""
+    ranks.require_collectives()
+
+    def measure(parts: int) -> None:
+        ranks.call(Rank.new_trainer, subject.profile, subject.weights, precision, True)
+        rounds, peaks = zip(*ranks.call(Rank.benchmark, parts))
+        seconds, losses = np.array(rounds).T
+        require_numbers("the loss while it was timed", losses)
+        save(
+            recorder,
+            name="train",
+            seconds=seconds.max(1).tolist(),
+            accumulation=parts,
+            peak_memory_bytes=max(filter(None, peaks), default=None),
+            **of_training(job, subject, backend, precision, backend.count),
+        )
+
+    fitting(measure, training_shape(subject, backend)[0], backend)

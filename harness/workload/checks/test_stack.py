@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import platform
+from typing import TYPE_CHECKING
 
 import pytest
 
 from ..job import Job
 from ..recorder import Recorder
-from ..toolkits import READERS, Loaded, agrees, pinned_cudnn
+from ..toolkits import READERS, Loaded, pinned_cudnn
+
+if TYPE_CHECKING:
+    from ..backends.base import Backend
 
 
 @pytest.mark.check("import")
@@ -27,15 +31,9 @@ def judge_versions(job: Job, recorder: Recorder) -> None:
         READERS[toolkit](loaded)
     elif torch.version.cuda or torch.version.hip:
         loaded.faults.append(f"the cell declares a CPU build, but torch {torch.__version__} is a GPU build")
-    recorder.write("facts", loaded=loaded.versions, libraries=[str(file) for file in loaded.files])
-
-    for name, declared in job.declared.items():
-        wanted = pinned_cudnn() if declared == "bundled" else declared
-        found = loaded.versions.get(name)
-        if found is None:
-            loaded.faults.append(f"the cell declares {name} {declared}, but no loaded library reports its version")
-        elif wanted and not agrees(wanted, found):
-            loaded.faults.append(f"the cell declares {name} {wanted}, but {found} is loaded")
+    recorder.write("facts", **loaded.facts)
+    bundled = job.declared.get("cudnn") == "bundled" and pinned_cudnn()
+    loaded.compare({**job.declared, "cudnn": bundled} if bundled else job.declared)
     if loaded.faults:
         pytest.fail("; ".join(loaded.faults))
 
@@ -46,6 +44,10 @@ def test_the_declared_versions_are_loaded(job: Job, recorder: Recorder) -> None:
 
 
 @pytest.mark.check("libraries-after-use")
-def test_no_other_copy_is_loaded_after_use(job: Job, recorder: Recorder) -> None:
-    """cuDNN and MIOpen load most of themselves on first use."""
+def test_no_other_copy_is_loaded_after_use(job: Job, backend: Backend, recorder: Recorder) -> None:
+    """cuDNN and MIOpen load most of themselves on first use, which after a crash was in another process."""
+    import torch
+
+    ones = torch.ones(1, 1, 4, 4, device=backend.device)
+    torch.conv2d(ones @ ones, ones)
     judge_versions(job, recorder)

@@ -1,0 +1,112 @@
+"""What a model answers, brought back as NumPy arrays so that torch has no part in judging itself.
+
+The references are these same answers, computed in float64.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .model import GPT2
+from .training import Trainer
+
+Array = NDArray[Any]
+Answers = dict[str, Array]
+
+NEW_TOKENS = 16
+TRAINING_STEPS = 5
+BUCKETS = 61  # a prime, so that no bucket is one column of a matrix
+
+
+def array(tensor: Tensor) -> Array:
+    tensor = tensor.detach().cpu()
+    return (tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor).numpy()
+
+
+def sampled(logits: Tensor) -> Array:
+    """The part of (..., V) logits that is stored: about 128 evenly spaced columns, and each row's log-sum-exp."""
+    values = array(logits).astype(np.float64)
+    with np.errstate(all="ignore"):
+        top = values.max(-1, keepdims=True)
+        total = np.where(np.isfinite(top), top + np.log(np.exp(values - top).sum(-1, keepdims=True)), top)
+    return np.concatenate([values[..., :: values.shape[-1] // 128], total], -1)
+
+
+@cache
+def signs(count: int) -> Array:
+    return np.random.RandomState(2).randint(0, 2, count) * 2.0 - 1
+
+
+def sketch(tensors: Iterable[Tensor]) -> Array:
+    """A row of signed sums per tensor. Every element counts, and distances between tensors are about preserved."""
+    rows = []
+    for tensor in tensors:
+        values = array(tensor).ravel()
+        whole, rest = divmod(len(values), BUCKETS)
+        with np.errstate(all="ignore"):
+            row = np.einsum("r,rb->b", signs(whole), values[rest:].reshape(whole, BUCKETS))
+            row[:rest] += values[:rest]
+        if np.isnan(row).any() and not np.isnan(values).any():
+            row[:] = np.inf  # infinities of both signs
+        rows.append(row)
+    return np.stack(rows)
+
+
+def gradients_of(model: GPT2) -> list[Tensor]:
+    return [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in model.parameters()]
+
+
+def settled_backward(trainer: Trainer, batch: Tensor, parts: int = 1) -> float:
+    """The loss. A healthy fp16 step may overflow, so it is repeated until its loss scale fits."""
+    while True:
+        loss, scaler = trainer.backward(batch, parts), trainer.scaler
+        if not scaler or scaler.get_scale() <= 1 or all(g.isfinite().all() for g in gradients_of(trainer.model)):
+            return float(loss)
+        scale = scaler.get_scale()
+        trainer.update()
+        if scaler.get_scale() >= scale:
+            raise RuntimeError("there is NaN or infinity in the gradients, and loss scaling did not notice")
+
+
+def training(trainer: Trainer, batch: Tensor, parts: int = 1) -> Answers:
+    """Each step's loss, the first step's gradients, and how far the weights moved in all."""
+    before, losses, found = sketch(trainer.model.parameters()), [], {}
+    for step in range(TRAINING_STEPS):
+        losses.append(settled_backward(trainer, batch, parts))
+        if step == 0:
+            found["gradients"] = sketch(gradients_of(trainer.model))
+        trainer.update()
+    with np.errstate(all="ignore"):
+        return {**found, "losses": np.array(losses), "updates": sketch(trainer.model.parameters()) - before}
+
+
+def of_steps(logits: Tensor, tokens: Tensor) -> Answers:
+    second, best = np.partition(array(logits), -2)[:, -2:].T
+    picks = array(logits.argmax(-1))
+    return {"tokens": array(tokens), "picks": picks, "step_logits": sampled(logits), "margins": best - second}
+
+
+@torch.no_grad()
+def uncached_generation(model: GPT2, prompt: Tensor) -> Answers:
+    sequence, steps = prompt, []
+    for _ in range(NEW_TOKENS):
+        steps.append(model.head(model.hidden(sequence)[:, -1]))
+        sequence = torch.cat([sequence, steps[-1].argmax(-1, keepdim=True)], 1)
+    return of_steps(torch.cat(steps), sequence[0, -NEW_TOKENS:])
+
+
+@torch.no_grad()
+def generation(model: GPT2, prompt: Tensor, wanted: Array) -> Answers:
+    """The model's own tokens, and its logits when fed the wanted ones: those stay comparable after a near tie."""
+    cache = model.new_cache(1, prompt.size(1) + NEW_TOKENS)
+    steps = [model.next_logits(prompt, cache, 0)]
+    for index, token in enumerate(torch.tensor(wanted[:-1]).to(prompt.device)):
+        steps.append(model.next_logits(token.view(1, 1), cache, prompt.size(1) + index))
+    return of_steps(torch.cat(steps), model.generate(prompt, NEW_TOKENS)[0])

@@ -1,0 +1,92 @@
+"""Attention by itself, over enough tokens that a fused kernel works in several tiles and ends in a part of one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import subject
+from .answers import Answers, array
+from .model import attend
+
+SHAPE = (2, 272, 4, 2, 64)  # (B, T, q k v and the output's gradient, H, D), laid out as the model does
+SWITCHES = {"math": "math", "efficient": "mem_efficient", "flash": "flash", "cudnn": "cudnn"}
+# How CUDA and ROCm, the CPU and MUSA say that they have no such kernel for this card and precision.
+NO_SUCH_KERNEL = ("No available kernel", "No viable backend", "Invalid backend configuration")
+OUTPUT, NEXT_TOKEN = "attention's output", "attention for one new token"
+GRADIENTS = [f"attention's gradient for the {name}" for name in ("queries", "keys", "values")]
+
+
+def inputs() -> Tensor:
+    """Multiples of 1/32, which every precision holds exactly."""
+    return (subject.seeded(np.random.RandomState(subject.SEED + 3), SHAPE, 1.5) * 32).round() / 32
+
+
+@cache
+def attention_reference() -> Answers:
+    """From the formula, in float64 and without torch."""
+    q, k, v, by_output = inputs().numpy().astype(np.float64).transpose(2, 0, 3, 1, 4)
+    scale = q.shape[-1] ** -0.5
+    weights = np.exp(scale * q @ k.swapaxes(2, 3)) * np.tri(q.shape[2])
+    weights /= weights.sum(-1, keepdims=True)
+    output = weights @ v
+    by_scores = scale * weights * (by_output @ v.swapaxes(2, 3) - (by_output * output).sum(-1, keepdims=True))
+    gradients = by_scores @ k, by_scores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ by_output
+    return {OUTPUT: output, **dict(zip(GRADIENTS, gradients)), NEXT_TOKEN: output[:, :, -1:]}
+
+
+def attention_answers(device: torch.device, dtype: torch.dtype) -> tuple[Answers, str]:
+    """The answers, and the kernel that gave them. One that cannot serve a single token leaves that answer out."""
+    q, k, v, by_output = inputs().to(device, dtype).requires_grad_().permute(2, 0, 3, 1, 4).unbind()
+    output = attend(q, k, v)
+    kernel = kernel_behind(output.grad_fn)
+    found = {OUTPUT: output, **dict(zip(GRADIENTS, torch.autograd.grad(output, (q, k, v), by_output.detach())))}
+    try:
+        with torch.no_grad():
+            found[NEXT_TOKEN] = attend(q[:, :, -1:], k, v)
+    except RuntimeError as error:
+        if not is_absent_kernel(error):
+            raise
+    return {name: array(tensor) for name, tensor in found.items()}, kernel
+
+
+def is_absent_kernel(error: RuntimeError) -> bool:
+    return any(words in str(error) for words in NO_SUCH_KERNEL)
+
+
+def kernel_behind(node: Any) -> str:
+    """Read from the autograd graph, since a switch that a device ignores proves nothing."""
+    names, pending = "", [node]
+    while pending:
+        node = pending.pop()
+        if node is not None:
+            names += node.name().lower()
+            pending += [earlier for earlier, _ in node.next_functions]
+    return next((kernel for kernel in ("efficient", "flash", "cudnn") if kernel in names), "math")
+
+
+def has_switch(kernel: str) -> bool:
+    return hasattr(torch.backends.cuda, f"enable_{SWITCHES[kernel]}_sdp")
+
+
+@contextmanager
+def only_kernel(kernel: str) -> Iterator[None]:
+    """These switches serve every device, and unlike torch's context managers are the same in every release."""
+    switches = torch.backends.cuda
+    before = {name: getattr(switches, f"{SWITCHES[name]}_sdp_enabled")() for name in SWITCHES if has_switch(name)}
+
+    def switch(enabled: dict[str, bool]) -> None:
+        for name, value in enabled.items():
+            getattr(switches, f"enable_{SWITCHES[name]}_sdp")(value)
+
+    switch({name: name == kernel for name in before})
+    try:
+        yield
+    finally:
+        switch(before)

@@ -1,0 +1,29 @@
+"""Each attention kernel, forced in turn."""
+
+from __future__ import annotations
+
+import pytest
+import torch
+
+from ..attention import SWITCHES, attention_answers, attention_reference, has_switch, is_absent_kernel, only_kernel
+from ..backends.base import DTYPES, Backend
+from ..judge import Judge
+from ..model import FUSED_ATTENTION
+
+
+@pytest.mark.check("attention")
+@pytest.mark.parametrize("kernel", SWITCHES)
+def test_an_attention_kernel(backend: Backend, kernel: str, precision: str, judge: Judge) -> None:
+    if not FUSED_ATTENTION or not has_switch(kernel):
+        pytest.skip(f"torch {torch.__version__} cannot be asked for this kernel")
+    try:
+        with only_kernel(kernel):
+            found, used = attention_answers(backend.device, DTYPES[precision])
+    except RuntimeError as error:
+        if not is_absent_kernel(error):
+            raise
+        used = None
+    if used != kernel:
+        pytest.skip("torch has no such kernel for this device and precision")
+    for name, values in found.items():
+        judge.close(name, values, attention_reference()[name])

@@ -1,0 +1,40 @@
+"""The work that is timed, and how it is fitted to a small card."""
+
+from __future__ import annotations
+
+from typing import Callable, TypeVar
+
+import pytest
+from torch import Tensor
+
+from .backends.base import Backend
+from .subject import Subject
+
+T = TypeVar("T")
+WARM_UP_ROUNDS = 2  # the first makes AdamW's state and compiles; the second settles the allocator
+
+
+def timed_rounds(backend: Backend) -> int:
+    return 5 if backend.device_type == "cpu" else 10
+
+
+def training_shape(subject: Subject, backend: Backend) -> tuple[int, int]:
+    """One shape per kind of device, so that stacks compare."""
+    return (8, 1024) if subject.profile == "standard" and backend.device_type != "cpu" else (4, 128)
+
+
+def training_batch(subject: Subject, backend: Backend) -> Tensor:
+    rows, length = training_shape(subject, backend)
+    return subject.batch(rows, length + 1).to(backend.device)  # the last column is only a target
+
+
+def fitting(attempt: Callable[[int], T], rows: int, backend: Backend) -> T:
+    """The attempt with the fewest slices to accumulate over that the card has room for."""
+    for parts in (parts for parts in (1, 2, 4, 8) if parts <= rows):
+        try:
+            return attempt(parts)
+        except RuntimeError as error:
+            if "out of memory" not in str(error):
+                raise
+        backend.release_memory()
+    pytest.skip("the card has no room to train on one sequence of this length")

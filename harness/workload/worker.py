@@ -1,0 +1,149 @@
+"""The order of the checks. A worker that follows a crashed one takes the same path, past what is already judged."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from .fixtures import Fixtures
+from .group import Group
+from .job import Job
+from .journal import Journal
+from .recorder import Recorder
+from .toolkits import read_without_torch
+
+CHECKS = Path(__file__).parent / "checks"
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
+
+
+@dataclass(frozen=True)
+class Suite:
+    job: Job
+    journal: Journal
+
+    def run(self, group: Group) -> bool:
+        """Whether nothing in the group failed."""
+        if not self.journal.find("closed", group=group.key):
+            self._pytest(group)
+            self.journal.write("closed", group=group.key)
+        return not self.journal.find("finished", group=group.key, outcome="failed")
+
+    def skip(self, group: Group, reason: str) -> None:
+        if not self.journal.find("finished", group=group.key):
+            Recorder(self.journal, group).finish(group.name(group.file), "skipped", reason)
+
+    def _pytest(self, group: Group) -> None:
+        folder, recorder = self.journal.path.parent, Recorder(self.journal, group)
+        path = folder / group.file if group.is_the_users else CHECKS / f"test_{group.file}.py"
+        name = path.name if group.is_the_users else group.name(group.file)
+        recorder.write("opened", name=name, **recorder.labels)
+        options = ["-c", str(CHECKS / "pytest.ini"), f"--rootdir={folder}", f"--confcutdir={folder}", *group.options]
+        fixtures = Fixtures(self.job, group.card or 0, group.precision or self.precision(), recorder)
+        code = pytest.main([*options, str(path)], plugins=[recorder, fixtures])
+        outcomes = {event["outcome"] for event in self.journal.find("finished", group=group.key)}
+        nothing_left = code == pytest.ExitCode.NO_TESTS_COLLECTED and outcomes
+        if code != pytest.ExitCode.OK and "failed" not in outcomes and not nothing_left:
+            reason = pytest.ExitCode(code).name.lower().replace("_", " ")
+            recorder.finish(name, "failed", f"pytest could not run it: {reason}")
+
+    def further(self, precision: str) -> str | None:
+        """fp32 is always asked for: only its tolerance is tight enough to show a small fault."""
+        return None if precision in ("fp32", self.job.dtype) else precision
+
+    def precision(self) -> str:
+        """What the cell works in: its `dtype`, else the cards' common native precision unless that is broken."""
+        natives = {event["native"] for event in self.journal.find("claims")}
+        native = natives.pop() if len(natives) == 1 else "fp32"
+        return self.job.dtype or ("fp32" if self.journal.find("finished", feature=native, outcome="failed") else native)
+
+    def all_asked_for_passed(self) -> bool:
+        return not self.journal.find("finished", feature=None, outcome="failed")
+
+
+def one_card(suite: Suite, card: int | None) -> None:
+    job = suite.job
+    if not suite.run(Group("device", card)):
+        suite.skip(Group("answers", card), "the device failed")
+        return
+    claims = suite.journal.find("claims", card=card)[-1]
+    asked = list(dict.fromkeys(["fp32", job.dtype or "fp32"]))
+    claimed = list(dict.fromkeys([*asked, *claims["precisions"]]))
+    suite.run(Group("checkpoint", card, "fp32"))
+    for precision in claimed:
+        suite.run(Group("answers", card, precision, suite.further(precision)))
+    for precision in dict.fromkeys(["fp32", job.dtype or claims["native"]]) if job.compile else ():
+        suite.run(Group("compile", card, precision, suite.further(precision)))
+    for precision in PRECISIONS:
+        if precision not in claimed:
+            suite.skip(Group("precision", card, precision, precision), f"this stack does not offer {precision} here")
+        elif precision != "tf32":
+            suite.run(Group("kernels", card, precision, "an attention kernel"))
+
+
+def with_torch(suite: Suite) -> None:
+    job = suite.job
+    if not suite.run(Group("stack", options=("-x", "-k", "not after_use"))) or not job.backend:
+        return
+    several = len(job.cards) > 1
+    cards: list[int | None] = [*range(len(job.cards))] if several else [None]
+    for card in cards:
+        one_card(suite, card)
+    driven = [card for card in cards if suite.run(Group("device", card))]
+    if several and not suite.all_asked_for_passed():
+        suite.skip(Group("together"), "a card fails alone")
+    elif several:
+        suite.run(Group("copies"))
+        suite.run(Group("collectives"))
+        for precision in dict.fromkeys(["fp32", suite.precision()]):
+            suite.run(Group("together", None, precision, suite.further(precision)))
+    for card in driven:
+        for file in job.checks:
+            suite.run(Group(file, card))
+    loads = [Group("speed", options=("-k", "test_generate"))]
+    loads += [Group("speed", card, options=("-k", "on_one_card")) for card in cards]
+    loads += [Group("speed", options=("-k", "on_all_cards"))] if several else []
+    for group in [*loads, Group("soak")] if job.soak_seconds else loads:
+        if not suite.all_asked_for_passed():
+            suite.skip(Group("speed"), "an earlier check failed")
+            break
+        suite.run(group)
+    if driven:
+        suite.run(Group("stack", options=("-k", "after_use")))
+
+
+def without_torch(suite: Suite) -> None:
+    for file in suite.job.checks:
+        suite.run(Group(file, options=() if suite.job.backend else ("--collect-only",)))
+    # Only what their framework happened to load can be asked, so this can fail the cell but never counts as a pass.
+    loaded = read_without_torch(suite.job.declared)
+    loaded.compare({name: version for name, version in suite.job.declared.items() if name in loaded.versions})
+    recorder = Recorder(suite.journal, Group("stack"))
+    recorder.write("facts", **loaded.facts)
+    if loaded.faults:
+        recorder.finish("libraries", "failed", "; ".join(loaded.faults))
+
+
+def main(job_file: Path) -> None:
+    job = Job.read(job_file)
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(job.total_seconds + 5, exit=True)  # in case the supervisor has gone
+    if sys.platform != "win32":
+        faulthandler.register(signal.SIGTERM, chain=True)
+
+    # Nothing in the environment may add to the suite or select from it.
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+        os.environ.pop(name, None)
+    suite = Suite(job, Journal(job_file.with_name("events.jsonl")))
+    (with_torch if job.has_torch else without_torch)(suite)
+    suite.journal.write("done")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,17 @@
+from workload.backends import BACKENDS
+from workload.backends.cuda import Cuda
+
+from simulated import card
+
+
+class Simulated(Cuda):
+    device_type, collectives = card.TYPE, "gloo"
+
+    def require_build(self):
+        """Any build of torch will do."""
+
+    def convolution_bypass(self, images):
+        return None
+
+
+BACKENDS["simulated"] = Simulated

@@ -1,0 +1,216 @@
+"""A device that is not the CPU. Its tensors compute on the CPU but, like a GPU's, refuse to mix with any other device's.
+
+Importing this changes torch for good, so only the workload's own processes do. SIMULATED_BYTES is each card's memory.
+"""
+
+import os
+import weakref
+from types import ModuleType, SimpleNamespace
+
+import torch
+from torch.nn import functional as F
+from torch.utils._python_dispatch import return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+TYPE, CARDS = "simulated", 4
+aten = torch.ops.aten
+PRODUCTS = {aten.mm.default, aten.addmm.default, aten.bmm.default}
+PRODUCTS |= {aten.convolution.default, aten.convolution_backward.default}
+HALF = (torch.float16, torch.bfloat16)
+state = SimpleNamespace(current=0, held=[0] * CARDS, peak=[0] * CARDS, storages=set())
+faults = SimpleNamespace(copy=None, result=None, synchronize=None)  # hooks for tests
+
+
+def account(storage, index):
+    key, size = storage._cdata, storage.nbytes()
+    if key in state.storages:
+        return
+    if state.held[index] + size > float(os.environ.get("SIMULATED_BYTES", "inf")):
+        raise torch.OutOfMemoryError("simulated out of memory")
+
+    def free():
+        state.storages.discard(key)
+        state.held[index] -= size
+
+    state.storages.add(key)
+    state.held[index] += size
+    state.peak[index] = max(state.peak[index], state.held[index])
+    weakref.finalize(storage, free)
+
+
+def index_of(device):
+    return state.current if device.index is None else device.index
+
+
+class OnCard(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, values, index):
+        account(values.untyped_storage(), index)
+        layout = {"strides": values.stride(), "storage_offset": values.storage_offset(), "dtype": values.dtype}
+        self = torch.Tensor._make_wrapper_subclass(cls, values.shape, **layout, device=f"{TYPE}:{index}")
+        self.values_on_cpu = values
+        return self
+
+    def __repr__(self):
+        return f"OnCard({self.values_on_cpu}, {self.device})"
+
+    def __reduce_ex__(self, protocol):
+        return OnCard, (self.values_on_cpu, self.device.index)
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        return run(op, args, kwargs or {})
+
+
+def unwrap(x):
+    return x.values_on_cpu if isinstance(x, OnCard) else x
+
+
+def as_the_product_reads(x):
+    """Tensor cores sum in fp32, and TF32 at its worst cuts 13 bits off."""
+    if isinstance(x, torch.Tensor) and x.dtype in HALF:
+        return x.float()
+    if isinstance(x, torch.Tensor) and x.dtype == torch.float32 and torch.backends.cuda.matmul.allow_tf32:
+        return (x.view(torch.int32) & -(1 << 13)).view(torch.float32) if x.dim() > 1 else x
+    return x
+
+
+def run(op, args, kwargs):
+    tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    # As on a GPU, a single number may come from the CPU.
+    places = {x.device for x in tensors if isinstance(x, OnCard) or x.dim()}
+    if len(places) > 1 and op is not aten.copy_.default:
+        raise RuntimeError(f"{op} expected all tensors on one device, but found {sorted(map(str, places))}")
+    home = kwargs.get("device") or tensors[0].device
+    if home.type == "cpu" and not kwargs.get("device") and op is not aten.copy_.default:
+        home = places.pop()
+    plain, options = tree_map(unwrap, (args, {**kwargs, "device": "cpu"} if "device" in kwargs else kwargs))
+
+    if op in PRODUCTS:
+        result = op(*tree_map(as_the_product_reads, plain), **options)
+        result = tree_map(lambda x: x if x is None else x.to(tensors[0].dtype), result)
+    else:
+        result = op(*plain, **options)
+    source = tensors[-1].device if op in (aten.copy_.default, aten._to_copy.default) else home
+    if faults.copy and source != home and source.type == home.type:
+        faults.copy(result, source.index, index_of(home))
+    if home.type == "cpu":
+        return result
+    if faults.result:
+        result = faults.result(op, result, index_of(home))
+    result = tree_map(lambda x: OnCard(x, index_of(home)) if isinstance(x, torch.Tensor) else x, result)
+    if op.namespace == "c10d" or not tensors:
+        return result
+    return return_and_correct_aliasing(op, args, kwargs, result)
+
+
+def reset_peak_memory_stats(index):
+    state.peak[index] = state.held[index]
+
+
+def get_device_properties(index):
+    major, minor = map(int, os.environ.get("SIMULATED_CAPABILITY", "8.9").split("."))
+    return SimpleNamespace(name="Simulated card", major=major, minor=minor, uuid=str(index))
+
+
+api = ModuleType(TYPE)
+vars(api).update(
+    is_available=lambda: True,
+    is_initialized=lambda: True,
+    _is_in_bad_fork=lambda: False,
+    manual_seed_all=lambda seed: None,
+    device_count=lambda: CARDS,
+    current_device=lambda: state.current,
+    set_device=lambda index: setattr(state, "current", index),
+    synchronize=lambda index: faults.synchronize and faults.synchronize(),
+    empty_cache=lambda: None,
+    reset_peak_memory_stats=reset_peak_memory_stats,
+    max_memory_allocated=lambda index: state.peak[index],
+    get_device_properties=get_device_properties,
+    get_amp_supported_dtype=lambda: list(HALF),
+)
+_setup_privateuseone_for_python_backend(TYPE, api)
+torch.autograd.set_multithreading_enabled(False)  # autograd would make a queue for card 0 alone
+torch.__future__.set_overwrite_module_params_on_conversion(True)  # `.data =` would keep the old values_on_cpu
+torch.serialization.add_safe_globals([OnCard])
+
+factories, everything = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
+for op in (aten.empty.memory_format, aten.empty_strided.default):
+    factories.impl(op, lambda *args, op=op, **kwargs: run(op, args, kwargs), "PrivateUse1")
+
+
+def autocast_to(dtype_of):
+    def kernel(op):
+        def cast(*args, **kwargs):
+            dtype = dtype_of()
+            with torch.autocast(TYPE, enabled=False):
+                return op(*tree_map(lambda x: x.to(dtype) if is_float(x) else x, args), **kwargs)
+
+        return cast
+
+    return kernel
+
+
+def is_float(x):
+    return isinstance(x, torch.Tensor) and x.is_floating_point()
+
+
+# CUDA's rules, for the operators that the workload uses.
+everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+for ops, kernel in (
+    ((aten.addmm, aten.linear, aten.matmul), autocast_to(lambda: torch.get_autocast_dtype(TYPE))),
+    ((aten.layer_norm, aten.cross_entropy_loss), autocast_to(lambda: torch.float32)),
+):
+    for op in ops:
+        factories.impl(op.default, kernel(op.default), "AutocastPrivateUse1")
+
+
+def fused(name):
+    """Keeps no scores for the backward pass, and bears the kernel's name in the autograd graph."""
+
+    def forward(context, q, k, v, causal):
+        context.inputs, context.causal = [unwrap(x).detach() for x in (q, k, v)], causal
+        output = torch_attention(*(x.float() for x in context.inputs), is_causal=causal)
+        return OnCard(output.to(q.dtype), q.device.index)
+
+    def backward(context, gradient):
+        with torch.enable_grad():
+            inputs = [x.float().requires_grad_() for x in context.inputs]
+            output = torch_attention(*inputs, is_causal=context.causal)
+        gradients = torch.autograd.grad(output, inputs, unwrap(gradient).float())
+        return *(OnCard(x.to(gradient.dtype), gradient.device.index) for x in gradients), None
+
+    return type(name, (torch.autograd.Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)})
+
+
+def torch_attention(q, k, v, is_causal):
+    return aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, is_causal=is_causal)[0]
+
+
+KERNELS = {name: fused(name) for name in ("Flash", "Efficient", "Cudnn")}
+usual_attention = F.scaled_dot_product_attention
+
+
+def attention(q, k, v, is_causal=False):
+    if not isinstance(q, OnCard):
+        return usual_attention(q, k, v, is_causal=is_causal)
+    if len({q.device, k.device, v.device}) > 1:
+        raise RuntimeError("attention expected all tensors on one device")
+    if torch.is_autocast_enabled(TYPE):
+        q, k, v = (x.to(torch.get_autocast_dtype(TYPE)) for x in (q, k, v))
+    switches, is_half = torch.backends.cuda, q.dtype in HALF
+    for name, is_usable in (
+        ("Flash", switches.flash_sdp_enabled() and is_half),
+        ("Efficient", switches.mem_efficient_sdp_enabled()),
+        ("Cudnn", switches.cudnn_sdp_enabled() and is_half and q.size(2) > 1),
+    ):
+        if is_usable:
+            return KERNELS[name].apply(q, k, v, is_causal)
+    if not switches.math_sdp_enabled():
+        raise RuntimeError("No available kernel. Aborting execution.")
+    return aten._scaled_dot_product_attention_math(q, k, v, is_causal=is_causal)[0]
+
+
+F.scaled_dot_product_attention = attention

@@ -1,0 +1,86 @@
+"""The workload by itself, with a fault put into torch or on simulated cards. Nothing is stored."""
+
+import json
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+from support import ROOT, environment, write
+
+from harness.builds.weights import published_weights
+from harness.domain.cell import Cell, Device, Settings
+from harness.domain.execution import Execution, Log
+from harness.domain.host import Card
+from harness.domain.progress import Progress
+from harness.results.evidence import read_evidence
+from harness.results.verdict import Verdict, judge
+from harness.runners.current import installed_stack
+from harness.runners.local import run_logged
+from harness.runners.runner import COMMAND, Launch
+
+PRELUDE = """
+import ctypes, signal, time, torch, torch.distributed as dist, torch.nn.functional as F
+sys.path.insert(0, os.getcwd())
+nan = float("nan")
+def wrap(owner, name, change):
+    real = getattr(owner, name)
+    setattr(owner, name, lambda *a, **k: change(real, *a, **k))
+"""
+ONLY = """
+import re, pytest
+
+def pytest_collection_modifyitems(config, items):
+    wanted = [item for item in items if re.fullmatch({only!r}, item.get_closest_marker("check").args[0])]
+    for item in set(items) - set(wanted):
+        item.add_marker(pytest.mark.skip("not in this trial"))
+"""
+
+
+def inject(code):
+    """A folder for PYTHONPATH that runs the code in every process that uses torch."""
+    body = textwrap.indent(PRELUDE + textwrap.dedent(code), "    ")
+    guard = "import os, sys\ntry:\n  if sys.orig_argv[1:3] != ['-m', 'workload']:"
+    # Python would report a mistake here and carry on without the fault.
+    ending = "\nexcept BaseException:\n  import traceback; traceback.print_exc(); os._exit(9)\n"
+    return write("fault/sitecustomize.py", guard + body + ending).parent.absolute()
+
+
+@dataclass
+class Trial:
+    verdict: Verdict
+    log: str
+    evidence: object
+
+    def __getitem__(self, name):
+        return {check.name: check for check in self.verdict.checks}[name]
+
+    def names(self, outcome):
+        return [check.name for check in self.verdict.checks if check.outcome == outcome]
+
+    def __repr__(self):
+        return f"{self.verdict.status}: {self.verdict.findings}\n{self.log[-3000:]}"
+
+
+def trial(code="", *, simulated=False, count=1, profile="quick", only=None, soak=0, files=None, env=None, **settings):
+    """`only` is a pattern for the checks to run besides those that every other needs."""
+    weights = published_weights(offline=False, progress=Progress()) if profile == "standard" else None
+    cell = Cell(Device("cpu", "cpu", count), installed_stack(), Settings(**settings))
+    launch = Launch(cell, [Card("cpu", "cpu")] * count, profile.removesuffix("-seeded"), weights, soak)
+    contents = launch.files(weights and str(weights), {}) | (files or {})
+    if simulated:
+        cards = [{"uuid": f"GPU-{index}"} for index in range(count)]
+        contents["job.json"] = json.dumps(json.loads(contents["job.json"]) | {"backend": "simulated", "cards": cards})
+        contents["job.json"] = contents["job.json"].encode()
+        code = "import simulated.backend\nfrom simulated import card\n" + textwrap.dedent(code)
+    if only:
+        contents["conftest.py"] = ONLY.format(only=f"import|libraries|device|{only}").encode()
+    folder, log = Path("work").absolute(), Log(Progress())
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    (folder / "events.jsonl").write_text("")
+    env = environment(PYTHONPATH=f"{inject(code)}:{ROOT / 'tests'}", CUDA_VISIBLE_DEVICES=-1, **env or {})
+    exit_code = run_logged([sys.executable, *COMMAND], log, launch.seconds + 30, folder, env)
+    evidence = read_evidence((folder / "events.jsonl").read_text())
+    return Trial(judge(launch, Execution(exit_code, False, ""), evidence), log.text(), evidence)
