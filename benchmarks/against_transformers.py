@@ -34,7 +34,7 @@ def peer(like: dict[str, Benchmark]) -> dict[str, float]:
     import torch
     from transformers import GenerationConfig, GPT2Config, GPT2LMHeadModel, logging
 
-    from harness.workload.checks.test_speed import WARM_UP_ROUNDS
+    from harness.workload.load import WARM_UP_ROUNDS
     from harness.workload.subject import Subject
 
     logging.set_verbosity_error()

@@ -4,7 +4,7 @@ checks: test_tensorflow.py
 python: 3.8 # Ubuntu 20.04's, and the last that TensorFlow 2.4 supports
 cuda: [11.0.3, 11.1, 11.2.1]
 cudnn: 8
-devices: auto
+devices: [auto, T4] # this host's cards, and one of that time
 
 # pytest's newer exceptiongroup needs a typing-extensions that TensorFlow 2.4 forbids.
 packages: [exceptiongroup<1.3]
