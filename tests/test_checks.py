@@ -1,35 +1,33 @@
-"""Whole runs on the current runner. Each fault is injected into torch itself, through sitecustomize."""
+"""Whole runs on the current runner."""
 
 import os
 import shlex
 from pathlib import Path
 
 import pytest
-from support import cells_of, outcomes, put_tool, stored_logs, write
+import stand_ins
+from faults import HALF_NAN
+from support import cells_of, gpumatrix, outcomes, put_tool, stored_logs, write
+from trial import inject
 
 from harness.runners.current import installed_stack
 
 CURRENT = ("run", "--runner", "current", "--device", "cpu")
 QUICK = (*CURRENT, "--profile", "quick")
 NEEDS_A_CPU_BUILD = pytest.mark.skipif(installed_stack().toolkit != "cpu", reason="the installed torch is a GPU build")
-PRELUDE = """
-import ctypes, os, signal, time, torch, torch.nn.functional as F
-def wrap(owner, name, change):
-    real = getattr(owner, name)
-    setattr(owner, name, lambda *a, **k: change(real, *a, **k))
-"""
 
 
-def run_with(fault, settings="", code=1):
-    folder = write("fault/sitecustomize.py", PRELUDE + fault).parent.absolute()
-    write("matrix.yaml", f"env: {{PYTHONPATH: '{folder}'}}\n{settings}")
-    (cell,) = cells_of(*QUICK, code=code)
+def run_with(fault, *flags, code=1):
+    write("matrix.yaml", f"env: {{PYTHONPATH: '{inject(fault)}'}}")
+    (cell,) = cells_of(*QUICK, *flags, code=code)
     return cell
 
 
 def test_the_published_model_passes_and_counts_only_processed_tokens():
     (cell,) = cells_of(*CURRENT)
-    assert (cell["status"], cell["weights"], set(outcomes(cell).values())) == ("pass", "published", {"passed"})
+    assert (cell["status"], cell["weights"]) == ("pass", "published")
+    assert all(check["feature"] and check["message"] for check in cell["checks"] if check["outcome"] != "passed")
+    assert all(0 < check["error"] < check["tolerance"] for check in cell["checks"] if "logits" in check["name"])
     assert "Thursday, Friday, Saturday" in cell["sample"]
     shapes = {b["name"]: (b["batch_size"], b["sequence_length"], b["tokens"]) for b in cell["benchmarks"]}
     assert shapes == {"train": (4, 128, 512), "generate": (1, 64, 64)}
@@ -57,14 +55,6 @@ def test_half_precision_is_checked_before_it_is_timed(dtype):
     ("fault", "check"),
     [
         ("wrap(F, 'layer_norm', lambda f, *a, **k: f(*a, **k) * 1.003)", "logits[fp32]"),
-        ("wrap(F, 'scaled_dot_product_attention', lambda f, *a, **k: f(*a))", "logits[fp32]"),
-        ("wrap(F, 'gelu', lambda f, *a, **k: f(*a, **k) * float('nan'))", "logits[fp32]"),
-        ("torch.optim.AdamW.step = lambda self, closure=None: None", "training[fp32]"),
-        ("wrap(F, 'gelu', lambda f, x, **k: f(x, **k).detach() + x - x.detach())", "training[fp32]"),
-        ("wrap(torch.Tensor, 'argmax', lambda f, x, *a, **k: f(-x, *a, **k))", "generation[fp32]"),
-        ("wrap(torch.Tensor, '__setitem__', lambda f, x, i, v: f(x, i, v * (v.size(2) > 1)))", "generation[fp32]"),
-        ("wrap(F, 'conv2d', lambda f, x, w, **k: f(x, w.flip(-1), **k))", "convolution[fp32]"),
-        ("wrap(torch.nn.Module, 'to', lambda f, m, _: f(m, 'meta'))", "device"),
         pytest.param("torch.version.cuda = '12.8'", "libraries", marks=NEEDS_A_CPU_BUILD),
         ("torch.__version__ = '2.1.0'", "libraries"),
     ],
@@ -75,40 +65,28 @@ def test_a_wrong_answer_fails_by_name_and_gets_no_speed(fault, check):
     assert cell["findings"][0]["cause"].startswith(check)
 
 
-def test_a_fault_in_half_precision_alone_is_caught():
-    fault = "wrap(F, 'gelu', lambda f, x, **k: f(x, **k) * (1 if x.dtype == torch.float32 else 1.3))"
-    found = outcomes(run_with(fault, "dtype: bf16"))
-    assert (found["logits[fp32]"], found["logits[bf16]"]) == ("passed", "failed")
+def test_partial_exits_0_unless_strict_and_the_page_names_what_is_broken():
+    assert run_with(HALF_NAN, code=0)["status"] == run_with(HALF_NAN, "--strict")["status"] == "partial"
+    assert "broken: fp16" in Path("reports/index.html").read_text()
 
 
-@pytest.mark.parametrize(
-    ("death", "settings", "cause"),
-    [
-        ("ctypes.string_at(0)", "", "segmentation fault"),
-        ("os._exit(0)", "", "ended early"),
-        ("time.sleep(999)", "timeout: 30", "time limit of 30 s"),
-    ],
-)
-def test_a_crash_or_hang_keeps_earlier_outcomes_and_names_the_check(death, settings, cause):
-    cell = run_with(f"F.conv2d = lambda *a, **k: {death}", settings)
-    assert (cell["status"], cell["stage"], cell["benchmarks"]) == ("fail", "convolution[fp32]", [])
-    assert outcomes(cell)["generation[fp32]"] == "passed"
-    assert cause in cell["findings"][0]["cause"]
-
-
-def test_a_crash_in_the_last_benchmark_takes_the_first_ones_speed_away():
-    cell = run_with("wrap(F, 'cross_entropy', lambda f, x, y: os.abort() if len(y) == 512 else f(x, y))")
-    assert (cell["stage"], outcomes(cell)["generate-benchmark"], cell["benchmarks"]) == (
-        "train-benchmark",
-        "passed",
-        [],
-    )
-
-
-@pytest.mark.parametrize("fault", ["os.kill(os.getpid(), signal.SIGKILL)", "__import__('pytest').skip('no')"])
-def test_a_killed_or_skipped_check_is_neither_a_pass_nor_the_stacks_fault(fault):
-    cell = run_with(f"F.conv2d = lambda *a, **k: {fault}", code=3)
-    assert (cell["status"], cell["stage"], cell["benchmarks"]) == ("error", "convolution[fp32]", [])
+def test_two_processes_on_the_cpu_report_their_scaling_and_a_soak():
+    write("test_mine.py", "def test_it(device, precision):\n    assert (device.type, precision) == ('cpu', 'fp32')")
+    write("matrix.yaml", "devices: {name: cpu, count: 2}\ndtype: fp32\nchecks: test_mine.py")
+    (cell,) = cells_of("run", "--runner", "current", "--profile", "quick", "--soak", "3s")
+    passed = {name for name, outcome in outcomes(cell).items() if outcome == "passed"}
+    assert {"logits[fp32] on card 1", "all-reduce", "ddp[fp32]", "soak", "test_mine.py::test_it on card 1"} <= passed
+    _, first, second, both = cell["benchmarks"]
+    assert [(b["name"], b["card"], b["cards"], b["tokens"]) for b in (second, both)] == [
+        ("train-alone", 1, 1, 512),
+        ("train", None, 2, 1024),
+    ]
+    alone = first["tokens_per_second"] + second["tokens_per_second"]
+    assert both["scaling_efficiency"] == pytest.approx(both["tokens_per_second"] / alone)
+    assert cell["soak"]["rounds"][-1]["at_seconds"] >= 2.9 and len(cell["soak"]["cards"]) == 2
+    assert "--soak 3s" in cell["reproduce"]
+    page = Path("reports/index.html").read_text()
+    assert "Scaling efficiency" in page and "drifted" in page
 
 
 def test_a_gpu_cell_never_falls_back_to_the_cpu():
@@ -139,6 +117,39 @@ def test_a_file_of_checks_that_all_skip_is_not_a_pass(body):
     (cell,) = cells_of(*QUICK, code=3)
     assert (cell["status"], cell["benchmarks"]) == ("error", [])
     assert "absent" in cell["findings"][0]["cause"]
+
+
+def test_a_crash_in_the_users_file_hides_neither_their_other_checks_nor_ours():
+    write("test_import.py", "import os\nos.abort()")
+    classes = "class TestA:\n    def test_it(self): os.abort()\nclass TestB:\n    def test_it(self): pass"
+    write("test_classes.py", f"import os\n{classes}")
+    write("matrix.yaml", "checks: [test_import.py, test_classes.py]")
+    found = outcomes(cells_of(*QUICK, code=1)[0])
+    names = "test_import.py", "test_classes.py::TestA::test_it", "test_classes.py::TestB::test_it", "logits[fp32]"
+    assert [found[name] for name in names] == ["failed", "failed", "passed", "passed"]
+
+
+def test_without_torch_the_users_checks_are_all_that_runs():
+    body = "assert (device, dtype, precision) == ('cpu', 'float16', 'fp16') and 'torch' not in sys.modules"
+    write("test_mine.py", f"import sys\ndef test_it(device, dtype, precision):\n    {body}")
+    write("matrix.yaml", "torch: none\ndtype: fp16\nchecks: test_mine.py")
+    (cell,) = cells_of(*CURRENT)
+    assert (cell["status"], outcomes(cell), cell["profile"]) == ("pass", {"test_mine.py::test_it": "passed"}, None)
+    assert "own checks only" in Path("reports/index.html").read_text()
+    assert cells_of("build", *CURRENT[1:])[0]["status"] == "built"
+    write("test_mine.py", "import absent")
+    assert cells_of("build", *CURRENT[1:], code=1)[0]["stage"] == "test_mine.py"
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize(("cuda", "status"), [("12.6.3", "pass"), ("12.8", "fail")])
+def test_without_torch_another_toolkit_than_the_declared_one_still_fails(cuda, status):
+    runtime = Path("libcudart.so.12").absolute()
+    runtime.write_bytes(stand_ins.reports("cudaRuntimeGetVersion", 12060))
+    write("test_mine.py", f"import ctypes\ndef test_it():\n    ctypes.CDLL('{runtime}')")
+    write("matrix.yaml", "torch: none\nchecks: test_mine.py")
+    (cell,) = cells_of(*CURRENT, "--cuda", cuda, code=status == "fail")
+    assert (cell["status"], cell["loaded"]["cuda"]) == (status, "12.6")
 
 
 def test_a_step_that_was_not_compiled_does_not_pass_as_compiled():

@@ -40,6 +40,8 @@ def test_plan_gives_the_documented_json():
         (["run", "--only", "nothing"], "matches no cell"),
         (["run", "--base-image", "UPPER"], "not an image's name"),
         (["run", "--device", "cuda"], "`auto`"),
+        (["run", "--soak", "long"], "--soak: `long` is not a length of time"),
+        (["run", "--soak", "0"], "--soak: `0`"),
         (["report"], "gpumatrix run"),
     ],
 )
@@ -74,7 +76,6 @@ def test_no_engine_is_an_error_with_a_way_out():
     [
         ("devices: cpu\ntorch: 2.8.0", "this interpreter has"),
         ("devices: cpu\npackages: six", "`packages`"),
-        ("devices: {name: cpu, count: 2}", "one device per cell"),
         ("devices: cpu\ntorch: none", "torch: none"),
     ],
 )

@@ -2,14 +2,17 @@
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from numpy.testing import assert_allclose
+from safetensors.numpy import load_file
 from transformers import AutoTokenizer, GenerationConfig, GPT2Config, GPT2LMHeadModel
 
 from harness.builds.weights import REPOSITORY, published_weights
 from harness.domain.progress import Progress
 from harness.workload import model as gpt2
+from harness.workload.answers import NEW_TOKENS, TRAINING_STEPS, sampled, sketch
+from harness.workload.attention import attention_answers, attention_reference
 from harness.workload.backends.cpu import Cpu
-from harness.workload.subject import DATA, NEW_TOKENS, TRAINING_STEPS, Subject, convolution_inputs, sampled
+from harness.workload.subject import DATA, Subject, convolution_inputs
 from harness.workload.training import Trainer
 
 
@@ -38,7 +41,7 @@ def test_the_model_and_its_references_agree_with_transformers(name, published):
     with torch.no_grad():
         logits = peer(batch).logits
         torch.testing.assert_close(subject.model().double()(batch), logits, rtol=0, atol=1e-9)
-    torch.testing.assert_close(stored["logits"], sampled(logits), rtol=0, atol=1e-9)
+    assert_allclose(stored["logits"], sampled(logits), rtol=0, atol=1e-9)
 
     mask = torch.ones_like(subject.prompt)
     tokens = peer.generate(subject.prompt, attention_mask=mask, max_new_tokens=NEW_TOKENS, do_sample=False)
@@ -47,25 +50,42 @@ def test_the_model_and_its_references_agree_with_transformers(name, published):
     assert len(set(stored["tokens"].tolist())) > NEW_TOKENS // 2, "one repeated token would prove little"
 
 
-def test_the_stored_losses_are_those_of_plain_adamw_on_transformers():
-    subject = Subject("quick", None)
+@pytest.mark.parametrize("name", ["published", "quick"])
+def test_the_stored_training_is_that_of_plain_adamw_on_transformers(name, published):
+    subject = published if name == "published" else Subject(name, None)
     peer, batch, losses = peer_of(subject), subject.check_batch(), []
-    optimizer = torch.optim.AdamW(peer.parameters(), lr=2e-5)
-    for _ in range(TRAINING_STEPS):
+    weights = [peer.transformer.get_parameter(name) for name in subject.state]
+    optimizer, before = torch.optim.AdamW(weights, lr=2e-5), sketch(weights)
+    for step in range(TRAINING_STEPS):
         loss = torch.nn.functional.cross_entropy(peer(batch[:, :-1]).logits.flatten(0, 1), batch[:, 1:].flatten())
         optimizer.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0)
+        if step == 0:
+            assert_allclose(subject.reference["gradients"], sketch(weight.grad for weight in weights), atol=1e-8)
+        torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
-        losses.append(loss.detach())
-    torch.testing.assert_close(load_file(subject.reference_file)["losses"], torch.stack(losses), rtol=0, atol=1e-8)
+        losses.append(loss.item())
+    assert_allclose(subject.reference["losses"], losses, rtol=0, atol=1e-8)
+    assert_allclose(subject.reference["updates"], sketch(weights) - before, atol=1e-9)
+
+
+def test_a_sketch_counts_every_element_and_keeps_distances():
+    assert all(abs(row).sum() == 1 for row in sketch(torch.eye(200)))
+    noise = torch.randn(20, 5000, generator=torch.Generator().manual_seed(0))
+    assert_allclose((sketch(noise) ** 2).sum(1) ** 0.5, noise.norm(dim=1), rtol=0.3)
+
+
+def test_the_attention_formula_agrees_with_torch_in_float64():
+    found, _ = attention_answers(torch.device("cpu"), torch.float64)
+    for name, wanted in attention_reference().items():
+        assert_allclose(found[name], wanted, atol=1e-11)
 
 
 def test_the_stored_convolution_is_the_sum_that_defines_it():
     images, kernel = (x.double() for x in convolution_inputs())
     windows = torch.nn.functional.pad(images, (1, 1, 1, 1)).unfold(2, 3, 1).unfold(3, 3, 1)
     expected = torch.einsum("bcyxij,ocij->boyx", windows, kernel)
-    torch.testing.assert_close(load_file(DATA / "convolution.safetensors")["output"], expected)
+    assert_allclose(load_file(DATA / "convolution.safetensors")["output"], expected, atol=1e-12)
 
 
 def test_the_tokenizer_agrees_with_transformers(published):
@@ -82,7 +102,7 @@ def test_attention_without_the_fused_kernel_gives_the_same(monkeypatch):
     subject = Subject("quick", None)
     stored = load_file(subject.reference_file)
     monkeypatch.setattr(gpt2, "FUSED_ATTENTION", False)
-    torch.testing.assert_close(sampled(subject.model().double()(subject.check_batch())), stored["logits"])
+    assert_allclose(sampled(subject.model().double()(subject.check_batch())), stored["logits"], atol=1e-9)
     assert subject.model().generate(subject.prompt, NEW_TOKENS)[0].tolist() == stored["tokens"].tolist()
 
 
@@ -91,11 +111,3 @@ def test_accumulating_over_slices_gives_the_same_update():
     whole, sliced = (Trainer(subject.model().double(), Cpu(), "fp32") for _ in range(2))
     torch.testing.assert_close(sliced.step(subject.batch(4, 17), parts=4), whole.step(subject.batch(4, 17)))
     torch.testing.assert_close(sliced.model.state_dict(), whole.model.state_dict(), rtol=0, atol=1e-9)
-
-
-def test_no_tensor_is_left_on_the_cpu():
-    """The meta device refuses to mix with the CPU, as a GPU does."""
-    subject = Subject("quick", None)
-    model, batch = subject.model().to("meta"), subject.check_batch().to("meta")
-    model.loss(batch[:, :-1], batch[:, 1:]).backward()
-    assert model.generate(batch, 3).device.type == "meta"

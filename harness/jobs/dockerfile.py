@@ -66,7 +66,9 @@ def _recipe(cell: Cell, compiler: bool, bases: Bases | None, offline: bool, log:
     name = cell.settings.base or default_base(cell)
     if cell.stack.python == FROM_BASE:
         raise InputError(f"No engine can tell which Python {name} has.", "Name it with --python.")
-    return make_recipe(cell, name, compiler, Wheelhouse(Target(cell.stack.python), offline, log), bool(cell.settings.base))
+    return make_recipe(
+        cell, name, compiler, Wheelhouse(Target(cell.stack.python), offline, log), bool(cell.settings.base)
+    )
 
 
 def _write(recipe: Recipe, folder: Path) -> None:

@@ -109,14 +109,13 @@ class Fixtures:
 
     @pytest.fixture
     def subjects(self, subject: Subject, backend: Backend) -> list[Subject]:
-        """Rounding in a large model can hide a fault, so reduced precision is also judged on the small one."""
+        """Rounding in a large model can hide a fault, so the small one is always judged too."""
         from .subject import load_subject
 
         small = load_subject("quick", None)
-        if self._precision == "fp32" or subject is small:
-            return [subject]
-        too_slow = backend.device_type == "cpu" and self._precision not in (self._job.dtype, backend.native_precision())
-        return [small] if too_slow else [small, subject]
+        # A CPU that emulates half precision takes minutes for one step of the large model.
+        fast = backend.device_type != "cpu" or self._precision in ("fp32", self._job.dtype, backend.native_precision())
+        return [small, subject] if fast and subject is not small else [small]
 
     @pytest.fixture
     def judge(self) -> Judge:

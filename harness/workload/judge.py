@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
@@ -15,7 +15,7 @@ from .subject import Subject
 # In units of rounding, as a share of the reference's largest value. Reduced precision sums in fp32, so a few roundings
 # dominate; TF32 may truncate, which doubles its unit. fp32 rounds at every addition, in each device's own order.
 TOLERANCES = {"fp32": 2048 * 2.0**-24, "tf32": 8 * 2.0**-10, "fp16": 8 * 2.0**-11, "bf16": 8 * 2.0**-8}
-SOFTMAX_GAIN = 8  # a gradient's relative error is the logits' absolute one, and logits are several units large
+TOO_LOOSE = 0.5  # a relative tolerance that shows nothing
 
 
 def fail(message: str) -> NoReturn:
@@ -39,14 +39,26 @@ def repeats(tokens: Array) -> bool:
 class Judge:
     recorder: Recorder
     precision: str
+    subject: Subject | None = None  # the model that gave the answers, if one did
     against: str = ""  # another run on the device, if not the reference
 
+    def of(self, subject: Subject) -> Judge:
+        return replace(self, subject=subject)
+
     def compared_with(self, other: str) -> Judge:
-        return Judge(self.recorder, self.precision, f", against {other}")
+        return replace(self, against=f", against {other}")
 
     @property
     def tolerance(self) -> float:
-        return TOLERANCES[self.precision] * (2 if self.against else 1)  # then both sides round
+        # The layers' roundings add up like a random walk. fp32's units already allow for any depth.
+        depth: float = (self.subject.config.layers / 2) ** 0.5 if self.subject and self.precision != "fp32" else 1
+        return TOLERANCES[self.precision] * depth * (2 if self.against else 1)  # then both sides round
+
+    @property
+    def gradient_tolerance(self) -> float:
+        """Softmax turns the logits' absolute error into a relative one, so this grows with their size."""
+        assert self.subject
+        return self.tolerance * 2 * float(np.sqrt(np.mean(self.subject.reference["logits"] ** 2)))
 
     def close(self, what: str, found: Array, wanted: Array, gain: float = 1) -> None:
         if found.shape != wanted.shape:
@@ -56,44 +68,40 @@ class Judge:
         error = np.abs(found - wanted).max() / np.abs(wanted).max()
         self.recorder.within(what + self.against, float(error), gain * self.tolerance)
 
-    def _worst(self, what: str, names: dict[int, str], found: Array, wanted: Array, tolerance: float) -> None:
-        errors = np.linalg.norm(found - wanted, axis=1) / np.linalg.norm(wanted, axis=1)
-        worst = max(names, key=lambda row: errors[row])
-        self.recorder.within(what.format(names[worst]) + self.against, float(errors[worst]), tolerance)
+    def _each_tensor(self, what: str, found: Array, wanted: Array, tolerance: float, dimensions: int = 1) -> None:
+        """Sketches, by their relative distance."""
+        assert self.subject
+        if self.gradient_tolerance < TOO_LOOSE:  # otherwise it is left to the small model
+            errors = np.linalg.norm(found - wanted, axis=1) / np.linalg.norm(wanted, axis=1)
+            weights = self.subject.state
+            error, name = max((e, name) for e, name in zip(errors, weights) if weights[name].dim() >= dimensions)
+            self.recorder.within(what.format(name) + self.against, float(error), tolerance)
 
-    def _can_tell(self, subject: Subject) -> bool:
-        """The published model's logits are over 100, where reduced precision leaves little of a gradient."""
-        return self.precision == "fp32" or not subject.weights
-
-    def gradients(self, subject: Subject, found: Array, wanted: Array) -> None:
+    def gradients(self, found: Array, wanted: Array) -> None:
         require_numbers("the gradients", found)
-        if self._can_tell(subject):
-            names = dict(enumerate(subject.state))
-            self._worst("the gradient of {}", names, found, wanted, SOFTMAX_GAIN * self.tolerance)
+        self._each_tensor("the gradient of {}", found, wanted, self.gradient_tolerance)
 
-    def training(self, subject: Subject, found: Answers, wanted: Answers) -> None:
-        losses, steps = found["losses"], f"{TRAINING_STEPS} optimizer steps"
+    def training(self, found: Answers, wanted: Answers) -> None:
+        losses, updates, steps = found["losses"], found["updates"], f"{TRAINING_STEPS} optimizer steps"
         require_numbers("the losses", losses)
-        require_numbers(f"the weights after {steps}", found["updates"])
-        if not found["updates"].any():
+        require_numbers(f"the weights after {steps}", updates)
+        if not updates.any():
             fail(f"the optimizer did nothing: the weights are unchanged after {steps}")
-        if self._can_tell(subject):
-            # Adam moves a weight by its gradient's sign, so an error e turns round a share e of the moves.
-            # Matrices only: part of the attention bias has no true gradient, and moves by rounding alone.
-            names = {row: name for row, (name, weight) in enumerate(subject.state.items()) if weight.dim() == 2}
-            tolerance = 2 * self.tolerance**0.5
-            self._worst(f"the change in {{}} after {steps}", names, found["updates"], wanted["updates"], tolerance)
+        # Adam moves a weight by its gradient's sign, so an error e turns round about a share e of the moves.
+        # Matrices only: part of the attention bias has no true gradient, and moves by rounding alone.
+        what = f"the change in {{}} after {steps}"
+        self._each_tensor(what, updates, wanted["updates"], self.gradient_tolerance**0.5, dimensions=2)
         if self.precision == "fp32":
-            self.close("the losses", losses, wanted["losses"], SOFTMAX_GAIN)
+            self.close("the losses", losses, wanted["losses"], gain=8)  # each carries the earlier updates' errors
         if losses[0] - losses[-1] < (wanted["losses"][0] - wanted["losses"][-1]) / 2:
             fail(
                 f"the loss went from {losses[0]:.3f} to {losses[-1]:.3f}; it should fall to {wanted['losses'][-1]:.3f}"
             )
 
-    def whole_run(self, subject: Subject, found: Answers, wanted: Answers) -> None:
+    def whole_run(self, found: Answers, wanted: Answers) -> None:
         self.close("the first loss", found["losses"][:1], wanted["losses"][:1])
-        self.gradients(subject, found["gradients"], wanted["gradients"])
-        self.training(subject, found, wanted)
+        self.gradients(found["gradients"], wanted["gradients"])
+        self.training(found, wanted)
 
     def generation(self, what: str, found: Answers, wanted: Answers) -> None:
         require_numbers(f"the logits of {what}", found["step_logits"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from pathlib import Path
 
@@ -38,9 +39,11 @@ class Recorder:
 
     def within(self, what: str, error: float, tolerance: float) -> None:
         """Fail the running check unless the error is within tolerance, and keep the closest call as evidence."""
+        if not math.isfinite(error):
+            pytest.fail(f"NaN or infinity in {what}", pytrace=False)
         if not self.measured or error * self.measured["tolerance"] > self.measured["error"] * tolerance:
             self.measured = {"error": error, "tolerance": tolerance}
-        if not error <= tolerance:
+        if error > tolerance:
             pytest.fail(f"{what}: off by {error:.3g}, and the tolerance is {tolerance:.3g}", pytrace=False)
 
     def name_of(self, item: pytest.Item) -> str:

@@ -182,7 +182,9 @@ def fused(name):
         gradients = torch.autograd.grad(output, inputs, unwrap(gradient).float())
         return *(OnCard(x.to(gradient.dtype), gradient.device.index) for x in gradients), None
 
-    return type(name, (torch.autograd.Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)})
+    return type(
+        name, (torch.autograd.Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    )
 
 
 def torch_attention(q, k, v, is_causal):

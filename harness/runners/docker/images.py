@@ -41,7 +41,9 @@ def ensure_interpreter(engine: Engine, base: str, base_id: str, offline: bool, l
     return tag
 
 
-def ensure_image(engine: Engine, recipe: Recipe, base: str, base_id: str, stack_id: str, offline: bool, log: Log) -> str:
+def ensure_image(
+    engine: Engine, recipe: Recipe, base: str, base_id: str, stack_id: str, offline: bool, log: Log
+) -> str:
     """The image's tag."""
     tags = _tags(recipe.layers, base_id)
     final = f"{IMAGES}:{stack_id}-{tags[-1].rpartition('-')[2][:12]}"

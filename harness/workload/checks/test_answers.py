@@ -31,7 +31,7 @@ def test_logits(backend: Backend, subjects: list[Subject], precision: str, judge
             logits = subject.model().to(backend.device)(subject.check_batch().to(backend.device))
         if logits.dtype != DTYPES[precision]:
             pytest.fail(f"asked for {precision}, but torch computed in {logits.dtype}")
-        judge.close("the logits", sampled(logits), subject.reference["logits"])
+        judge.of(subject).close("the logits", sampled(logits), subject.reference["logits"])
 
 
 @pytest.mark.check("loss")
@@ -40,7 +40,7 @@ def test_loss(backend: Backend, subjects: list[Subject], precision: str, judge: 
         batch = subject.check_batch().to(backend.device)
         with torch.no_grad(), backend.autocast(precision):
             loss = subject.model().to(backend.device).loss(batch[:, :-1], batch[:, 1:])
-        judge.close("the loss", array(loss.view(1)), subject.reference["losses"][:1])
+        judge.of(subject).close("the loss", array(loss.view(1)), subject.reference["losses"][:1])
 
 
 @pytest.mark.check("gradients")
@@ -48,14 +48,16 @@ def test_gradients(backend: Backend, subjects: list[Subject], precision: str, ju
     for subject in subjects:
         trainer = Trainer(subject.model().to(backend.device), backend, precision)
         answers.settled_backward(trainer, subject.check_batch().to(backend.device))
-        judge.gradients(subject, answers.sketch(answers.gradients_of(trainer.model)), subject.reference["gradients"])
+        judge.of(subject).gradients(answers.sketch(answers.gradients_of(trainer.model)), subject.reference["gradients"])
 
 
 @pytest.mark.check("training")
 def test_the_weights_after_training(backend: Backend, subjects: list[Subject], precision: str, judge: Judge) -> None:
     for subject in subjects:
         trainer = Trainer(subject.model().to(backend.device), backend, precision)
-        judge.training(subject, answers.training(trainer, subject.check_batch().to(backend.device)), subject.reference)
+        judge.of(subject).training(
+            answers.training(trainer, subject.check_batch().to(backend.device)), subject.reference
+        )
 
 
 @pytest.mark.check("generation")
@@ -69,7 +71,7 @@ def test_greedy_generation_gives_the_stored_tokens(
         if subject.weights and precision == "fp32":
             text = subject.encoding.decode(subject.prompt[0].tolist() + found["tokens"].tolist())
             recorder.write("facts", sample=text)
-        judge.generation("generation", found, subject.reference)
+        judge.of(subject).generation("generation", found, subject.reference)
 
 
 @pytest.mark.check("cache")
@@ -79,7 +81,9 @@ def test_cached_and_uncached_agree(backend: Backend, subjects: list[Subject], pr
         with backend.autocast(precision):
             uncached = answers.uncached_generation(model, prompt)
             cached = answers.generation(model, prompt, uncached["tokens"])
-        judge.compared_with("uncached").generation("generation through the key-value cache", cached, uncached)
+        judge.of(subject).compared_with("uncached").generation(
+            "generation through the key-value cache", cached, uncached
+        )
 
 
 @pytest.mark.check("attention")

@@ -18,5 +18,5 @@ def test_compiled_agrees_with_eager(backend: Backend, subjects: list[Subject], p
         eager = training(Trainer(subject.model().to(backend.device), backend, precision), batch)
         backend.release_memory()
         compiled = training(Trainer(subject.model().to(backend.device), backend, precision, compiled=True), batch)
-        judge.compared_with("eager").whole_run(subject, compiled, eager)
+        judge.of(subject).compared_with("eager").whole_run(compiled, eager)
         backend.release_memory()

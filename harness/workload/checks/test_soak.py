@@ -22,10 +22,10 @@ FEWEST_ROUNDS = 3  # drift compares the first third with the last
 
 def judge_round(judge: Judge, subject: Subject, found: Answers, losses: Array, first_losses: Array) -> None:
     require_numbers("the loss under load", losses)
-    judge.compared_with("the start").close("the loss under load", losses[: len(first_losses)], first_losses)
-    exact = Judge(judge.recorder, "fp32")
+    judge.of(subject).compared_with("the start").close("the loss under load", losses[: len(first_losses)], first_losses)
+    exact = Judge(judge.recorder, "fp32", subject)
     exact.generation("generation", found, subject.reference)
-    exact.gradients(subject, found["gradients"], subject.reference["gradients"])
+    exact.gradients(found["gradients"], subject.reference["gradients"])
 
 
 @pytest.mark.check("soak")

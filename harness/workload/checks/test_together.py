@@ -47,7 +47,7 @@ def test_split_layers_give_one_cards_tokens(
                 alone = answers.uncached_generation(model, prompt)
                 split(model, devices[start : start + layers])
                 found = answers.generation(model, prompt, alone["tokens"])
-            judge.compared_with("one card").generation("generation split over the cards", found, alone)
+            judge.of(subject).compared_with("one card").generation("generation split over the cards", found, alone)
 
 
 @pytest.mark.check("ddp")
@@ -61,9 +61,9 @@ def test_ddp_agrees_with_one_card(
         ranks.make_room()
         runs = ranks.call(Rank.train, subject.profile, subject.weights, precision)
         together = {**runs[0], "losses": np.mean([run["losses"] for run in runs], 0)}
-        judge.compared_with("one card at the same total batch").whole_run(subject, together, alone)
+        judge.of(subject).compared_with("one card at the same total batch").whole_run(together, alone)
         for card, run in enumerate(runs):  # they apply one sum, so only the optimizer's own rounding may differ
-            replicas = Judge(judge.recorder, "fp32").compared_with("card 0")
+            replicas = Judge(judge.recorder, "fp32", subject).compared_with("card 0")
             replicas.close(f"the gradients on card {card}", run["gradients"], runs[0]["gradients"])
-            replicas.training(subject, {**together, "updates": run["updates"]}, together)
+            replicas.training({**together, "updates": run["updates"]}, together)
         ranks.call(Rank.release)

@@ -1,0 +1,134 @@
+"""The whole workload on a device that is not the CPU."""
+
+import pytest
+from faults import GELU
+from support import ROOT, gpumatrix
+from trial import trial
+
+from harness.vendors import VENDORS
+
+KERNELS = ("math", "efficient", "flash", "cudnn")
+
+
+def test_two_cards_pass_every_check_and_soak():
+    found = trial(simulated=True, count=2, soak=1)
+    assert found.verdict.status == "pass", found
+    absent = {f"attention[{kernel}-fp32] on card {card}" for kernel in ("flash", "cudnn") for card in (0, 1)}
+    assert set(found.names("skipped")) == absent
+    expected = {f"attention[{kernel}-bf16] on card 1" for kernel in KERNELS} | {"ddp[bf16]", "soak"}
+    assert expected | {"training[tf32] on card 0", "training[fp16] on card 1"} <= set(found.names("passed"))
+    assert found["logits[tf32] on card 0"].error > 100 * found["logits[fp32] on card 0"].error, "TF32 was not on"
+    assert {benchmark.dtype for benchmark in found.verdict.benchmarks} == {"bf16"}
+
+
+def test_the_verdict_says_that_each_card_works_alone_and_which_copy_does_not():
+    code = "card.faults.copy = lambda x, source, target: target and x.zero_()"
+    found = trial(code, simulated=True, count=2, env={"SIMULATED_CAPABILITY": "6.1"})
+    first = found.verdict.findings[0]
+    assert first.cause.startswith("each card works alone; the copy from 0 to 1 is corrupt"), found
+    assert "iommu" in first.fix
+    assert (found["copy[1-to-0]"].outcome, found.verdict.benchmarks) == ("passed", [])
+
+
+def test_a_card_that_fails_alone_is_named_and_never_joined_to_the_others():
+    code = "card.faults.result = lambda op, x, index: x * 1.03 if index and op is card.aten.gelu.default else x"
+    found = trial(code, simulated=True, count=2, env={"SIMULATED_CAPABILITY": "6.1"})
+    assert found.verdict.findings[0].cause.startswith("card 0 works alone, but card 1 does not"), found
+    assert found["together"].message == "a card fails alone"
+
+
+def test_cards_without_collectives_skip_them_with_the_reason():
+    code = "simulated.backend.Simulated.why_no_collectives = lambda self: 'too old'"
+    found = trial(code, simulated=True, count=2, soak=1, env={"SIMULATED_CAPABILITY": "6.1"})
+    assert found.verdict.status == "pass", found
+    assert {found[name].message for name in ("all-reduce", "broadcast", "ddp[fp32]", "ddp-benchmark")} == {"too old"}
+    assert [benchmark.name for benchmark in found.verdict.benchmarks] == ["generate", "train-alone", "train-alone"]
+
+
+def test_with_more_cards_than_layers_each_still_gets_one():
+    code = "card.faults.copy = lambda x, source, target: target == 2 and x.dim() == 2 and x.zero_()"
+    found = trial(code, simulated=True, count=3, only="split-generation|copy")
+    assert len([name for name in found.names("passed") if name.startswith("copy")]) == 6
+    assert found["split-generation[fp32]"].outcome == "failed"
+
+
+def test_a_broken_native_precision_is_partial_and_the_speed_is_measured_in_fp32():
+    code = GELU("f(x, **k) * (nan if x.dtype == torch.float16 else 1)")
+    found = trial(code, simulated=True, env={"SIMULATED_CAPABILITY": "7.5"})
+    assert found.verdict.status == "partial", found
+    assert {benchmark.dtype for benchmark in found.verdict.benchmarks} == {"fp32"}
+    assert found["precision[bf16]"].outcome == "skipped"
+
+
+def test_an_error_that_poisons_the_device_is_blamed_on_its_own_check_alone():
+    code = """
+    def poisoned(*arguments):
+        card.faults.synchronize = card.faults.result = poisoned
+        raise RuntimeError("an illegal memory access was encountered")
+    card.KERNELS["Cudnn"].apply = poisoned
+    """
+    found = trial(code, simulated=True)
+    assert found.verdict.status == "partial", found
+    assert found.names("failed") == ["attention[cudnn-fp16]", "attention[cudnn-bf16]"]
+
+
+def test_a_kernel_switch_that_the_device_ignores_gives_a_skip():
+    found = trial("torch.backends.cuda.enable_flash_sdp = lambda _: None", simulated=True, only="attention")
+    assert [found[f"attention[{kernel}-bf16]"].outcome for kernel in KERNELS] == [
+        "passed" if kernel == "flash" else "skipped" for kernel in KERNELS
+    ]
+
+
+def test_tf32_on_a_card_without_it_fails():
+    found = trial(simulated=True, dtype="tf32", env={"SIMULATED_CAPABILITY": "7.5"})
+    assert (found.verdict.status, found.verdict.stage) == ("fail", "device")
+
+
+@pytest.mark.parametrize(
+    ("file", "right", "wrong", "check"),
+    [
+        ("answers.py", "torch.tensor(wanted[:-1]).to(prompt.device)", "torch.tensor(wanted[:-1])", "generation"),
+        ("model.py", 'block.get_parameter("attn.c_attn.weight")', "self.wte.weight", "split-generation"),
+        (
+            "checks/test_answers.py",
+            "subject.check_batch().to(backend.device)",
+            'subject.check_batch().to("simulated:0")',
+            "logits",
+        ),
+    ],
+    ids=["left on the CPU", "a cache on the wrong card", "a batch on the wrong card"],
+)
+def test_a_misplaced_tensor_in_our_own_code_fails(file, right, wrong, check):
+    source = (ROOT / "harness/workload" / file).read_text()
+    assert right in source
+    found = trial(
+        simulated=True, count=2, only=check, files={f"workload/{file}": source.replace(right, wrong).encode()}
+    )
+    assert "expected all tensors on one device" in found.verdict.findings[0].cause
+
+
+def test_the_standard_profile_fits_a_4_gb_card_with_room_in_every_tolerance():
+    """3.3 GB are left beside the driver's context. The benchmark is cut to the one sequence that it falls back to."""
+    code = """
+    import workload.load as load
+    load.training_shape, load.timed_rounds = lambda *_: (1, 1024), lambda _: 2
+    """
+    found = trial(code, simulated=True, profile="standard", env={"SIMULATED_BYTES": 3.3e9})
+    assert found.verdict.status == "pass", found
+    assert found["train-benchmark"].outcome == "passed"
+    assert max(check.error / check.tolerance for check in found.verdict.checks if check.tolerance) < 0.5
+
+
+def test_a_small_card_accumulates_and_one_too_small_skips():
+    roomy, small, tiny = (
+        trial(simulated=True, only="train-benchmark", env={"SIMULATED_BYTES": size}) for size in (1e9, 11.5e6, 5e6)
+    )
+    assert roomy.evidence.benchmarks[0].accumulation == 1
+    assert small.evidence.benchmarks[0].accumulation > 1
+    assert "no room" in tiny["train-benchmark"].message
+
+
+def test_a_simulated_card_cannot_reach_a_stored_result():
+    assert gpumatrix("run", "--device", "simulated", PYTHONPATH=f"{ROOT}:{ROOT / 'tests'}").returncode == 2
+    assert {vendor.toolkit for vendor in VENDORS.values()} == {"cpu", "cuda", "rocm", "musa"}
+    assert not [path for path in (ROOT / "harness").rglob("*.py") if "simulated" in path.read_text().lower()]
