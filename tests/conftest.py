@@ -13,7 +13,8 @@ NOT_RUN = defaultdict(list)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--large", action="store_true", help="also build real CUDA images")
+    parser.addoption("--large", action="store_true", help="also use real CUDA wheels and images")
+    parser.addoption("--torch-musa", metavar="CLONE", help="hold the MUSA backend to this clone of torch_musa")
     parser.addoption("--require-engine", action="store_true", help="fail, not skip, without a Docker engine")
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
 
@@ -32,13 +33,15 @@ def lacking(need, config):
     if need == "compiler" and not (shutil.which("gcc") and shutil.which("g++")):
         return "gcc and g++ are not installed."
     if need == "large" and not config.getoption("--large"):
-        return "They download 5 GB, so they need `make test ARGS=--large`."
+        return "They download 10 GB, so they need `make test ARGS=--large`."
+    if need == "musa_source" and not config.getoption("--torch-musa"):
+        return "They read a clone of MooreThreads/torch_musa: `make test ARGS=--torch-musa=/its/path`."
     return None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    for need in ("engine", "gpu", "compiler", "large"):
+    for need in ("engine", "gpu", "compiler", "large", "musa_source"):
         reason = item.get_closest_marker(need) and lacking(need, item.config)
         if reason and item.config.getoption(f"--require-{need}", False):
             pytest.fail(reason, pytrace=False)

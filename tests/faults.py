@@ -68,7 +68,7 @@ FAULTS = [
         "a stale cache",
         "cache[fp32]",
         "key-value cache",
-        "wrap(torch.Tensor, '__setitem__', lambda f, x, i, v: f(x, i, v if v.size(2) > 1 else x[i[0], :, :, :1].clone()))",
+        "wrap(torch.Tensor, '__setitem__', lambda f, x, i, v: f(x, i, v if v.size(2) > 1 else x[i[0], :, :, :1] + 0))",
     ),
     Fault(
         "a wrong choice of token",

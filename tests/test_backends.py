@@ -1,13 +1,11 @@
 """The GPU backends' decisions, given what torch would say of a card. tests/test_gpu.py meets real ones."""
 
-import sys
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from harness.workload.backends import load_backend
-from harness.workload.checks.test_speed import fitting
 from harness.workload.toolkits import agrees
 
 
@@ -22,6 +20,7 @@ def pretend(monkeypatch, **properties):
 def test_cuda_uses_only_native_half_precision(monkeypatch, name, major, precision):
     pretend(monkeypatch, name=name, major=major)
     assert load_backend("cuda").native_precision() == precision
+    assert load_backend("cuda").precisions() == (["tf32", "fp16", "bf16"] if name == "A100" else ["fp16"])
 
 
 @pytest.mark.parametrize(
@@ -37,33 +36,6 @@ def test_a_bf16_convolution_is_not_mistaken_for_one_that_avoids_cudnn(monkeypatc
     cudnn = torch.backends.cudnn
     monkeypatch.setattr(cudnn, "is_acceptable", lambda tensor: tensor.dtype in cudnn.CUDNN_TENSOR_DTYPES)
     assert load_backend("cuda").convolution_bypass(torch.zeros(1, dtype=torch.bfloat16)) is None
-
-
-def test_a_small_card_accumulates_and_one_too_small_skips():
-    def card_for(rows):
-        def step(batch, parts):
-            if len(batch) // parts > rows:
-                raise RuntimeError("CUDA out of memory")
-
-        return lambda: SimpleNamespace(step=step)
-
-    batch = torch.zeros(8, 4, device="meta")
-    assert [fitting(card_for(rows), batch)[1] for rows in (8, 3, 1)] == [1, 4, 8]
-    with pytest.raises(pytest.skip.Exception):
-        fitting(card_for(0), batch)
-
-
-def test_musa_needs_capability_2_1_and_has_fp16_from_the_s4000(monkeypatch):
-    def backend(capability):
-        api = SimpleNamespace(get_device_capability=lambda _: capability, get_device_name=lambda _: "MTT")
-        monkeypatch.setattr(torch, "musa", api, raising=False)
-        return load_backend("musa")
-
-    monkeypatch.setitem(sys.modules, "torch_musa", SimpleNamespace())
-    assert [backend(capability).native_precision() for capability in ((2, 1), (2, 2))] == ["fp32", "fp16"]
-    assert backend((2, 1)).identity().architecture == "2.1"
-    with pytest.raises(RuntimeError, match=r"2\.1 at least"):
-        backend((1, 1)).identity()
 
 
 @pytest.mark.parametrize(

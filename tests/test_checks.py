@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import stand_ins
 from faults import HALF_NAN
-from support import cells_of, gpumatrix, outcomes, put_tool, stored_logs, write
+from support import cells_of, outcomes, put_tool, stored_logs, write
 from trial import inject
 
 from harness.runners.current import installed_stack

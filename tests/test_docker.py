@@ -73,12 +73,13 @@ def test_real_gpt2_passes_locked_down_and_a_second_run_builds_nothing(client):
     ("body", "cause"),
     [
         ("import ctypes; ctypes.string_at(0)", "segmentation fault"),
-        ("import faulthandler, time; faulthandler.cancel_dump_traceback_later(); time.sleep(999)", "time limit"),
+        ("import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(999)", "time limit"),
+        ("import os, signal, time; os.kill(os.getppid(), signal.SIGSTOP); time.sleep(999)", "time limit"),
     ],
 )
 def test_a_crash_or_a_hang_in_the_container_names_the_check(body, cause):
     write("test_die.py", f"def test_die():\n    {body}")
-    write("matrix.yaml", "checks: test_die.py\ntimeout: 40")
+    write("matrix.yaml", "checks: test_die.py\ntimeout: 50")
     (cell,) = cells_of(*RUN, code=1)
     assert (cell["stage"], outcomes(cell)["logits[fp32]"], cell["benchmarks"]) == (
         "test_die.py::test_die",
@@ -86,6 +87,34 @@ def test_a_crash_or_a_hang_in_the_container_names_the_check(body, cause):
         [],
     )
     assert cause in cell["findings"][0]["cause"]
+
+
+def test_two_processes_train_together_in_a_container_without_a_network():
+    write("matrix.yaml", f"torch: {TORCH}\ndevices: {{name: cpu, count: 2}}")
+    (cell,) = cells_of("run", "--runner", "docker", "--profile", "quick", "--soak", "1s")
+    assert {outcomes(cell)[name] for name in ("all-reduce", "broadcast", "ddp[fp32]", "soak")} == {"passed"}
+    assert (cell["status"], cell["benchmarks"][-1]["cards"]) == ("pass", 2)
+
+
+@pytest.mark.parametrize("has_python", [True, False])
+def test_without_torch_the_base_brings_the_framework_and_may_lack_python(client, cpu_image, own_cache, has_python):
+    interpreters = "/usr/bin/python3* /usr/local/bin/python*"
+    change = "python3 -c 'import site; print(site.getsitepackages()[0])' | xargs -I{} install -D /dev/null {}/theirs.py"
+    change = change if has_python else f"apt-get purge -y 'python3*' && rm -f {interpreters}"
+    write("Dockerfile", f"FROM {cpu_image}\nRUN rm -r /opt/venv && hash -r && {change}")
+    client.images.build(path=".", tag="their-base", rm=True, forcerm=True, network_mode="none")
+    body = f"assert not find_spec('torch') and bool(find_spec('theirs')) == {has_python}"
+    write("test_mine.py", f"from importlib.util import find_spec\ndef test_it():\n    {body}")
+    write("matrix.yaml", "devices: cpu\ntorch: none\nbase: their-base\nchecks: test_mine.py")
+    try:
+        (cell,) = cells_of("run", "--runner", "docker")
+        assert (cell["status"], outcomes(cell)) == ("pass", {"test_mine.py::test_it": "passed"})
+        assert ("building the interpreter layer" in stored_logs()) != has_python
+        gpumatrix("dockerfile")
+        assert ("apt-get install" in Path("context/Dockerfile").read_text()) != has_python
+    finally:
+        gpumatrix("clean")
+        client.images.remove("their-base")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)

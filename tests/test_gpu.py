@@ -19,6 +19,19 @@ def test_each_card_passes(matrix):
         assert [benchmark["peak_memory_bytes"] > 0 for benchmark in cell["benchmarks"]] == [True, True]
 
 
+def test_a_soak_reads_the_cards_temperature():
+    for cell in cells_of(*RUN, "--profile", "quick", "--soak", "10s"):
+        assert (cell["status"], cell["soak"]["cards"][0]["highest_celsius"] > 0) == ("pass", True)
+
+
+def test_all_the_cards_work_together():
+    names = [card.name for card in find_cards() if card.vendor != "cpu" and not card.integrated]
+    if len(names) < 2:
+        pytest.skip("This host has one card.")
+    (cell,) = cells_of("run", "--runner", "current", "--offline", "--profile", "quick", "--device", " + ".join(names))
+    assert (cell["status"], outcomes(cell)["split-generation[fp32]"]) == ("pass", "passed")
+
+
 def test_torch_and_the_host_see_the_same_cards():
     import torch
 

@@ -210,3 +210,45 @@ def test_only_a_build_known_not_to_exist_is_ruled_out(flags, prediction):
 @pytest.mark.parametrize("file", [ROOT / "matrix.yaml", *ROOT.glob("examples/*.yaml")], ids=lambda path: path.name)
 def test_the_shipped_matrices_name_builds_that_exist(file):
     assert {predict(cell).prediction for cell in expand(file=file, host=[RTX])} == {"unknown"}
+
+
+@pytest.mark.parametrize(
+    ("matrix", "flags"),
+    [
+        ("devices: [[rtx3090, GeForce RTX 3060]]", {}),
+        ("devices: {name: [RTX 3060, RTX 3090], count: 2}", {}),
+        ("include: {device: [[RTX 3090, RTX 3060]]}", {}),
+        ("note: n", {"device": ["RTX 3090 + RTX 3060"]}),
+    ],
+)
+def test_a_list_of_unlike_cards_is_one_cell(matrix, flags):
+    assert ids(f"torch: 2.13.0\n{matrix}", **flags) == ["rtx-3060-rtx-3090-x2-cuda13.0-torch2.13.0-py3.11"]
+
+
+def test_a_list_of_like_cards_is_a_count():
+    assert ids("devices: [[T4, Tesla T4], {name: T4, count: 2}]") == ids("devices: {name: T4, count: 2}")
+
+
+def test_an_override_for_one_card_does_not_reach_a_list_that_holds_it():
+    cells = expand("""
+        devices: [RX 6600, [RX 6600, RX 6800]]
+        overrides:
+          - {match: {device: [[RX 6800, rx6600]]}, note: both}
+          - {match: {device: RX 6600}, note: alone}
+    """)
+    assert [cell.note for cell in cells] == ["alone", "both"]
+
+
+@pytest.mark.parametrize(
+    ("devices", "said"),
+    [
+        ("[[T4, RX 6600]]", "mixes vendors"),
+        ("[[T4, auto]]", "must name each"),
+        ("{name: [T4, L4], count: 3}", "2 cards are listed"),
+        ("[[]]", "not a device's name"),
+        ("[[T4, [L4]]]", "a list or a mapping"),
+    ],
+)
+def test_a_bad_list_of_cards_gets_its_line_and_cause(devices, said):
+    with pytest.raises(InputError, match=rf"matrix.yaml:2: .*{said}"):
+        expand(f"note: n\ndevices: {devices}")

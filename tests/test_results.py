@@ -127,3 +127,9 @@ def test_credentials_and_the_home_folder_are_hidden():
     text = f"https://me:p@ss@mirror.example/simple {Path.home()}/x hunter22 TOKENIZERS"
     env = {"API_KEY": "hunter22", "TOKENIZERS_PARALLELISM": "TOKENIZERS"}
     assert scrub(text, env) == "https://***@mirror.example/simple ~/x *** TOKENIZERS"
+
+
+def test_drift_compares_the_last_third_of_a_soak_with_the_first():
+    rates = [100, 104, 1, 90, 90, 90, 80, 500, 75]
+    events = [json.dumps({"event": "round", "at_seconds": at, "tokens_per_second": r}) for at, r in enumerate(rates)]
+    assert read_evidence("\n".join(events)).soak([]).drift == pytest.approx(-0.2)

@@ -1,16 +1,21 @@
 """Detection and pass-through, against the tools' documented output. No real card is involved."""
 
 import os
+import threading
+from pathlib import Path
 
+import pynvml
 import pytest
 from support import expand, put_tool, write
 
+from harness import Options, plan
 from harness.catalog.cards import names_card
 from harness.domain.errors import HostError
-from harness.domain.host import Card
-from harness.jobs.admission import find_card
+from harness.domain.host import Card, Reading
+from harness.domain.progress import Progress
+from harness.jobs.admission import assign_cards
 from harness.runners.docker.runner import device_options
-from harness.vendors import VENDORS, amd, nvidia
+from harness.vendors import VENDORS, amd, cpu, monitor, nvidia
 
 
 @pytest.fixture(autouse=True)
@@ -130,14 +135,14 @@ def test_a_name_stands_for_its_own_models_only(wanted, found, architecture, matc
 def test_a_cell_gets_its_own_card_on_its_own_driver():
     cards = [Card("nvidia", "Tesla T4", 0, "7.5", "580.9", "GPU-aa"), Card("nvidia", "L4", 1, "8.9", "580.9", "GPU-bb")]
     here, other_driver, absent = expand("devices: [{name: L4, driver: 580}, {name: L4, driver: 535}, H100]")
-    assert find_card(here, cards) == cards[1]
-    assert "driver 580.9, not 535" in find_card(other_driver, cards).cause
-    assert "no H100: it has Tesla T4, L4" in find_card(absent, cards).cause
+    assert assign_cards(here, cards) == [cards[1]]
+    assert "driver 580.9, not 535" in assign_cards(other_driver, cards).cause
+    assert "no H100: it has Tesla T4, L4" in assign_cards(absent, cards).cause
 
 
 def test_only_the_cells_card_is_passed_through():
     def options(card, runtimes=()):
-        return device_options(VENDORS[card.vendor].pass_through(card), runtimes)
+        return device_options(VENDORS[card.vendor].pass_through([card]), runtimes)
 
     (request,) = options(Card("nvidia", "L4", 1, uuid="GPU-bb"))["device_requests"]
     assert (request.device_ids, request.count) == (["GPU-bb"], 0)
@@ -152,5 +157,84 @@ def test_only_the_cells_card_is_passed_through():
 
     s80 = Card("musa", "MTT S80", 1)
     assert options(s80, ["mthreads"])["runtime"] == "mthreads"
-    assert VENDORS["musa"].pass_through(s80).env == {"MTHREADS_VISIBLE_DEVICES": "1"}
+    assert VENDORS["musa"].pass_through([s80]).env == {"MTHREADS_VISIBLE_DEVICES": "1"}
     assert options(Card("cpu", "cpu")) == {"devices": [], "group_add": []}
+
+
+def test_several_cards_are_chosen_once_each_and_passed_in_the_hosts_order():
+    names = ["H100 PCIe", "Tesla T4", "H100 80GB HBM3"]
+    cards = [Card("nvidia", name, i, "7.5" if i == 1 else "9.0", uuid=f"GPU-{i}") for i, name in enumerate(names)]
+    listed = "[{name: H100, count: 2}, [T4, H100 SXM], [H100, H100 PCIe], {name: H100, count: 3}, [T4, L4]]"
+    like, unlike, overlapping, too_many, absent = (assign_cards(c, cards) for c in expand(f"devices: {listed}"))
+    assert [[card.index for card in chosen] for chosen in (like, unlike, overlapping)] == [[0, 2], [1, 2], [0, 2]]
+    assert "2 of the 3" in too_many.cause and "no L4" in absent.cause
+    access = VENDORS["nvidia"].pass_through(like)
+    assert (access.nvidia_ids, access.env["CUDA_DEVICE_ORDER"]) == (("GPU-0", "GPU-2"), "PCI_BUS_ID")
+    assert VENDORS["nvidia"].select(like)["CUDA_VISIBLE_DEVICES"] == "GPU-0,GPU-2"
+
+
+def test_an_integrated_gpu_is_left_out_unless_named():
+    for number, version in enumerate((110000, 100306, 110000), 1):
+        kfd_node(number, version, 127 + number)
+        write(f"dev/dri/renderD{127 + number}", ""), write("dev/kfd", "")
+    cards, said, progress = amd.detect(), [], Progress()
+    (pair,) = expand("devices: {name: auto, count: 2}", cards)
+    chosen = assign_cards(pair, cards)
+    assert amd.pass_through(chosen).device_files == ("/dev/kfd", "/dev/dri/renderD128", "/dev/dri/renderD130")
+    assert amd.select(chosen)["ROCR_VISIBLE_DEVICES"] == "0,2"
+    progress.say = said.append
+    plan(Options(), progress=progress)
+    assert assign_cards(expand("devices: gfx1036", cards)[0], cards) == [cards[1]]
+    plan(Options(), progress=progress)
+    assert said == ["The integrated GPU gfx1036 is left out. To test it, name it: --device gfx1036."]
+
+
+def test_each_vendor_tells_what_it_can_of_heat_and_throttling(monkeypatch):
+    l4, radeon = Card("nvidia", "L4"), Card("amd", "RX 6600", render_node="/dev/dri/renderD128")
+    s80 = Card("musa", "MTT S80", 1)
+    assert [VENDORS[card.vendor].sense(card) for card in (radeon, s80)] == [Reading()] * 2
+
+    def unsupported(*_):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    for name, answer in (("Init", 0), ("Shutdown", 0), ("DeviceGetHandleByIndex", 0), ("DeviceGetTemperature", 83)):
+        monkeypatch.setattr(pynvml, f"nvml{name}", lambda *_, answer=answer: answer)
+    for answer, expected in ((lambda _: 0x1, ()), (lambda _: 0x24, ("heat", "power")), (unsupported, None)):
+        monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", answer)
+        assert nvidia.sense(l4) == Reading(83, expected)
+
+    write("sys/devices/0000:03:00.0/hwmon/hwmon4/temp1_input", "61000\n")
+    write("sys/devices/0000:03:00.0/hwmon/hwmon4/temp2_input", "94500\n")
+    write("sys/class/drm/renderD128/dev", "").with_name("device").symlink_to(
+        Path("sys/devices/0000:03:00.0").absolute()
+    )
+    for word, expected in (("THROTTLED", ("power or heat",)), ("UNTHROTTLED", ()), ("N/A", None)):
+        put_tool(
+            "bin", "amd-smi", f"""[ $5 = 0000:03:00.0 ] && echo '[{{"power": {{"throttle_status": "{word}"}}}}]'"""
+        )
+        assert amd.sense(radeon) == Reading(94.5, expected)
+
+    rows = [f"{i}    MTT S80   |0000:01:00.0 |0%  3MiB\n     Physical  |16x(16x)  |{59 + i}C   YES" for i in (0, 1)]
+    put_tool("bin", "mthreads-gmi", f"echo '{rows[0]}'; echo '{rows[1]}'")
+    assert VENDORS["musa"].sense(s80) == Reading(60)
+
+
+def test_readings_are_taken_under_load_only_and_summed_up(monkeypatch, tmp_path):
+    write("hwmon0/name", "k10temp"), write("hwmon1/name", "nvme"), write("hwmon1/temp1_input", "99000")
+    monkeypatch.setattr(cpu, "SENSORS", tmp_path)
+    monkeypatch.setattr(monitor, "INTERVAL_SECONDS", 0)
+    script, finished = [(90, False), (50, True), (70, True), (95, False)], threading.Event()
+
+    def is_loaded():
+        if not script:
+            return finished.set()
+        celsius, loaded = script.pop(0)
+        write("hwmon0/temp1_input", f"{celsius}000")
+        return loaded
+
+    with monitor.readings([Card("cpu", "cpu")], is_loaded) as (taken,):
+        assert finished.wait(60)
+    state = monitor.state_over(taken)
+    assert (state.first_celsius, state.highest_celsius, state.throttled_share) == (50, 70, None)
+    state = monitor.state_over([Reading(None, ()), Reading(None, ("heat",)), Reading()])
+    assert (state.throttled_share, state.throttled_by) == (0.5, ["heat"])

@@ -1,1 +1,1 @@
-"""The NVIDIA backend's own code, on simulated cards. No vendor on the host side can name it, so no result comes of it."""
+"""The NVIDIA backend's own code, on simulated cards. The host side cannot name it, so no result comes of it."""

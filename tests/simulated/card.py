@@ -1,4 +1,4 @@
-"""A device that is not the CPU. Its tensors compute on the CPU but, like a GPU's, refuse to mix with any other device's.
+"""A device that is not the CPU. Its tensors compute on the CPU but, like a GPU's, refuse to mix with another's.
 
 Importing this changes torch for good, so only the workload's own processes do. SIMULATED_BYTES is each card's memory.
 """
