@@ -71,7 +71,7 @@ class Fixtures:
         backend.prepare(self._precision)
         yield backend
         backend.synchronize()  # so that a late error belongs to this check
-        gc.collect(1)  # a small card has no room for two checks' models
+        gc.collect()  # a small card has no room for two checks' models
 
     @pytest.fixture
     def backends(self, backend: Backend) -> list[Backend]:

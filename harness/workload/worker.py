@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -51,6 +52,9 @@ class Suite:
         if code != pytest.ExitCode.OK and "failed" not in outcomes and not nothing_left:
             reason = pytest.ExitCode(code).name.lower().replace("_", " ")
             recorder.finish(name, "failed", f"pytest could not run it: {reason}")
+        if code == pytest.ExitCode.OK:  # a failure's traceback may still hold a model
+            gc.collect()
+            gc.freeze()  # or the collection after each check would walk all of torch again
 
     def further(self, precision: str) -> str | None:
         """fp32 is always asked for: only its tolerance is tight enough to show a small fault."""
