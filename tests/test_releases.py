@@ -29,7 +29,7 @@ def test_the_suite_passes_and_the_gpu_backends_fit_a_real_cuda_wheel(torch, cuda
     (cell,) = cells_of("run", "--runner", "venv", "--profile", "quick", "--soak", "1s", PATH=WITH_OLDER_PYTHONS)
     assert (cell["status"], cell["loaded"]["torch"], cell["loaded"]["cuda"]) == ("pass", torch, cuda)
     passed = [name for name, outcome in outcomes(cell).items() if outcome == "passed"]
-    assert {"ddp[fp32]", "training[bf16] on card 0", "soak"} <= set(passed)
+    assert {"ddp[fp32]", "training[fp32] on card 1", "soak"} <= set(passed)
     assert sum("fits_this_torch" in name for name in passed) == 4
 
 

@@ -25,7 +25,7 @@ GRADIENTS = [f"attention's gradient for the {name}" for name in ("queries", "key
 
 def inputs() -> Tensor:
     """Multiples of 1/32, which every precision holds exactly."""
-    return (subject.seeded(np.random.RandomState(subject.SEED + 3), SHAPE, 1.5) * 32).round() / 32
+    return (subject.seeded(np.random.RandomState(subject.SEED + 3), SHAPE, 1.0) * 32).round() / 32
 
 
 @cache

@@ -40,10 +40,11 @@ class Cpu(Backend):
 
     def native_precision(self) -> str:
         has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
-        return "bf16" if has_bf16 and has_bf16() else "fp32"
+        return "bf16" if has_bf16 and has_bf16() and self.precisions() else "fp32"
 
     def precisions(self) -> list[str]:
-        return ["fp16", "bf16"] if hasattr(torch.amp, "GradScaler") else ["bf16"]  # fp16 trains from torch 2.3 on
+        # Before torch 2.3 fp16 cannot train here, and emulated bf16 may also add in bf16: 1,000 ones make 256.
+        return ["fp16", "bf16"] if hasattr(torch.amp, "GradScaler") else []
 
     def allow_tf32(self, allowed: bool) -> None:
         """A CPU has none."""
