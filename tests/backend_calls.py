@@ -1,4 +1,7 @@
-"""Calls everything that a backend offers, so that each call can be held to a vendor's API."""
+"""Calls everything that a backend offers, so that each call can be held to a vendor's API.
+
+`computes_in_tf32` is left out: it only multiplies tensors, which needs a card.
+"""
 
 import torch
 
@@ -8,10 +11,11 @@ def call_everything(backend):
         "prepare": ["tf32"],
         "allow_tf32": [False],
         "autocast": ["fp16"],
+        "backward_precision": ["fp16"],
         "convolution_bypass": [torch.ones(1)],
     }
     answers = {}
     for name in dir(backend):
-        if not name.startswith("_") and name != "device" and callable(getattr(backend, name)):
+        if not name.startswith("_") and name != "computes_in_tf32" and callable(getattr(backend, name)):
             answers[name] = getattr(backend, name)(*arguments.get(name, []))
     return answers

@@ -104,6 +104,16 @@ FAULTS = [
     Fault("NaN in half precision alone", "logits[fp16]", "NaN in the logits", HALF_NAN, is_further=True),
     Fault("NaN in the precision that the cell asks for", "logits[fp16]", "NaN in", HALF_NAN, {"dtype": "fp16"}),
     Fault(
+        "scrambled logits in bf16, at GPT-2's size only",
+        "logits[bf16]",
+        "less each row's shift",
+        "wrap(F, 'linear', lambda f, x, w: (y := f(x, w)) + (len(w) > 256 and y.dtype == torch.bfloat16)"
+        " * 3 * torch.arange(len(w)).sin().to(y))",
+        SIMULATED,
+        is_further=True,
+        profiles=("standard",),
+    ),
+    Fault(
         "NaN in fp16 convolutions alone",
         "convolution[fp16]",
         "NaN in the convolution's output",
@@ -213,10 +223,27 @@ FAULTS = [
     Fault(
         "answers that go wrong under load",
         "soak",
-        "wrong in round 2",
+        "wrong in round 1",
         "calls = iter(range(999))\n"
-        "wrap(torch.autograd, 'grad', lambda f, y, xs, *a: [g * k for k in [1 + (not a and next(calls) > 1)]"
+        "wrap(torch.autograd, 'grad', lambda f, y, xs, *a: [g * k for k in [1 + (not a and next(calls) > 0)]"
         " for g in f(y, xs, *a)])",
+        {"soak": 1},
+    ),
+    Fault(
+        "one wrong step among many under load",
+        "soak",
+        "a step's loss",
+        "calls = iter(range(999))\n"
+        "wrap(F, 'cross_entropy', lambda f, x, y: f(x, y) * (1.01 if len(y) == 512 and next(calls) == 4 else 1))",
+        {"soak": 1},
+    ),
+    Fault(
+        "a weight that changes in memory under load",
+        "soak",
+        "the weights changed in memory",
+        "calls = iter(range(999))\n"
+        "wrap(torch.nn.utils, 'clip_grad_norm_', lambda f, ws, n: (f(ws := list(ws), n), "
+        "next(calls) == 4 and ws[1].data[-1, 0].neg_())[0])",
         {"soak": 1},
     ),
     Fault("a hang", "convolution[fp32]", "it hung", IN_FP32_CONVOLUTION("time.sleep(999)"), {"timeout": 50}),

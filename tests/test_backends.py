@@ -30,6 +30,7 @@ def test_rocm_uses_only_native_half_precision(monkeypatch, target, precision):
     monkeypatch.setattr(torch.version, "hip", "7.2")
     pretend(monkeypatch, name="card", gcnArchName=target)
     assert load_backend("rocm").native_precision() == precision
+    assert load_backend("rocm").backward_precision("fp16") == ("bf16" if "gfx90a" in target else "fp16")
 
 
 def test_a_bf16_convolution_is_not_mistaken_for_one_that_avoids_cudnn(monkeypatch):

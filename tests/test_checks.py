@@ -113,7 +113,8 @@ def test_the_users_checks_run_and_can_fail_the_cell():
 @pytest.mark.parametrize("body", ["def test_it():\n    pytest.importorskip('absent')", "pytest.importorskip('absent')"])
 def test_a_file_of_checks_that_all_skip_is_not_a_pass(body):
     write("test_mine.py", f"import pytest\n{body}")
-    write("matrix.yaml", "checks: test_mine.py")
+    write("other/test_mine.py", "def test_it():\n    pass")
+    write("matrix.yaml", "checks: [other/test_mine.py, test_mine.py]")
     (cell,) = cells_of(*QUICK, code=3)
     assert (cell["status"], cell["benchmarks"]) == ("error", [])
     assert "absent" in cell["findings"][0]["cause"]
@@ -129,6 +130,32 @@ def test_a_crash_in_the_users_file_hides_neither_their_other_checks_nor_ours():
     assert [found[name] for name in names] == ["failed", "failed", "passed", "passed"]
 
 
+def test_the_users_settings_and_names_do_not_disturb_our_checks():
+    write(
+        "test_mine.py",
+        """
+        import pytest, torch
+        torch.set_grad_enabled(False)
+
+        @pytest.fixture(scope="module")
+        def ones(device, dtype):
+            return torch.ones(2, device=device, dtype=dtype)
+
+        @pytest.mark.parametrize("backend", ["theirs"])
+        def test_it(backend, ones):
+            assert ones.sum() == 2
+        """,
+    )
+    write("matrix.yaml", "checks: test_mine.py")
+    assert cells_of(*QUICK)[0]["status"] == "pass"
+
+
+def test_a_check_that_stops_pytest_is_no_pass():
+    write("test_mine.py", "import pytest\ndef test_a(): pass\ndef test_b(): pytest.exit('', returncode=0)")
+    write("matrix.yaml", "torch: none\nchecks: test_mine.py")
+    assert cells_of(*CURRENT, code=1)[0]["stage"] == "test_mine.py::test_b"
+
+
 def test_without_torch_the_users_checks_are_all_that_runs():
     body = "assert (device, dtype, precision) == ('cpu', 'float16', 'fp16') and 'torch' not in sys.modules"
     write("test_mine.py", f"import sys\ndef test_it(device, dtype, precision):\n    {body}")
@@ -142,14 +169,25 @@ def test_without_torch_the_users_checks_are_all_that_runs():
 
 
 @pytest.mark.compiler
-@pytest.mark.parametrize(("cuda", "status"), [("12.6.3", "pass"), ("12.8", "fail")])
-def test_without_torch_another_toolkit_than_the_declared_one_still_fails(cuda, status):
-    runtime = Path("libcudart.so.12").absolute()
-    runtime.write_bytes(stand_ins.reports("cudaRuntimeGetVersion", 12060))
-    write("test_mine.py", f"import ctypes\ndef test_it():\n    ctypes.CDLL('{runtime}')")
-    write("matrix.yaml", "torch: none\nchecks: test_mine.py")
-    (cell,) = cells_of(*CURRENT, "--cuda", cuda, code=status == "fail")
-    assert (cell["status"], cell["loaded"]["cuda"]) == (status, "12.6")
+@pytest.mark.parametrize(
+    ("flags", "status", "code"),
+    [
+        ("--cuda 97.6.3 --cudnn 98", "pass", 0),
+        ("--cuda 97.8", "fail", 1),
+        ("--cuda 96.0", "error", 3),
+        ("--cuda 97.6 --cudnn 99", "error", 3),
+        ("--rocm 7.2.1", "pass", 0),
+        ("--rocm 7.1", "fail", 1),
+    ],
+)
+def test_without_torch_the_declared_toolkit_must_still_be_there(flags, status, code):
+    Path("libcudart.so.97").write_bytes(stand_ins.reports("cudaRuntimeGetVersion", 97060))
+    Path("libcudnn.so.98").write_bytes(stand_ins.cudnn(980100))
+    Path("libamdhip64.so").write_bytes(stand_ins.reports("hipRuntimeGetVersion", 70226015))
+    Path("libcudart.so").write_text("hides any real one")
+    write("test_mine.py", "def test_it():\n    pass")
+    write("matrix.yaml", f"torch: none\nchecks: test_mine.py\nenv: {{LD_LIBRARY_PATH: '{Path.cwd()}'}}")
+    assert cells_of(*CURRENT, *flags.split(), code=code)[0]["status"] == status
 
 
 def test_a_step_that_was_not_compiled_does_not_pass_as_compiled():

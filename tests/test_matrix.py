@@ -219,6 +219,7 @@ def test_the_shipped_matrices_name_builds_that_exist(file):
         ("devices: {name: [RTX 3060, RTX 3090], count: 2}", {}),
         ("include: {device: [[RTX 3090, RTX 3060]]}", {}),
         ("note: n", {"device": ["RTX 3090 + RTX 3060"]}),
+        ("note: n", {"device": ["RTX 3090+RTX 3060"]}),
     ],
 )
 def test_a_list_of_unlike_cards_is_one_cell(matrix, flags):

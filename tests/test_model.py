@@ -1,5 +1,9 @@
 """Our model, tokenizer and stored references, held to Hugging Face transformers."""
 
+import functools
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -12,8 +16,9 @@ from harness.workload import model as gpt2
 from harness.workload.answers import NEW_TOKENS, TRAINING_STEPS, sampled, sketch
 from harness.workload.attention import attention_answers, attention_reference
 from harness.workload.backends.cpu import Cpu
+from harness.workload.judge import Judge
 from harness.workload.subject import DATA, Subject, convolution_inputs
-from harness.workload.training import Trainer
+from harness.workload.training import Trainer, compile_loss
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +116,19 @@ def test_accumulating_over_slices_gives_the_same_update():
     whole, sliced = (Trainer(subject.model().double(), Cpu(), "fp32") for _ in range(2))
     torch.testing.assert_close(sliced.step(subject.batch(4, 17), parts=4), whole.step(subject.batch(4, 17)))
     torch.testing.assert_close(sliced.model.state_dict(), whole.model.state_dict(), rtol=0, atol=1e-9)
+
+
+def test_many_models_in_one_process_are_all_compiled(monkeypatch):
+    """Each card, precision and model is another variant to dynamo, which gives up after 8."""
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
+    for length in range(2, 13):
+        model = SimpleNamespace(loss=lambda tokens, targets: (tokens * targets).sum())
+        assert compile_loss(model)(torch.ones(length), torch.ones(length)) == length
+
+
+@pytest.mark.parametrize("change", [{"tokens": 0}, {"is_best": False}], ids=["a loop", "not the best token"])
+def test_right_logits_do_not_excuse_wrong_tokens_even_in_bf16(published, change):
+    judge, right = Judge(SimpleNamespace(within=lambda *_: None), "bf16", "bf16", published), published.reference
+    judge.generation("generation", right, right)
+    with pytest.raises(pytest.fail.Exception, match=r"degenerate repetition|highest logit"):
+        judge.generation("generation", right | {key: np.full(16, value) for key, value in change.items()}, right)

@@ -1,8 +1,10 @@
 """The whole workload on a device that is not the CPU."""
 
+import re
+
 import pytest
 from faults import GELU
-from support import ROOT, gpumatrix
+from support import ROOT, gpumatrix, write
 from trial import trial
 
 from harness.vendors import VENDORS
@@ -132,3 +134,28 @@ def test_a_simulated_card_cannot_reach_a_stored_result():
     assert gpumatrix("run", "--device", "simulated", PYTHONPATH=f"{ROOT}:{ROOT / 'tests'}").returncode == 2
     assert {vendor.toolkit for vendor in VENDORS.values()} == {"cpu", "cuda", "rocm", "musa"}
     assert not [path for path in (ROOT / "harness").rglob("*.py") if "simulated" in path.read_text().lower()]
+
+
+def test_tf32_that_is_ignored_is_skipped_and_never_passed():
+    found = trial("card.allows_tf32 = lambda: False", simulated=True, only="logits")
+    assert (found["logits[tf32]"].outcome, found["logits[fp16]"].outcome) == ("skipped", "passed")
+
+
+@pytest.mark.parametrize(("claimed", "outcome"), [("bf16", "passed"), ("fp16", "failed")])
+def test_a_card_that_takes_fp16_gradients_through_bf16_is_judged_so(claimed, outcome):
+    code = f"""
+    def read(real, x):
+        x, is_backward = real(x), torch._C._current_graph_task_id() >= 0
+        is_cut = is_backward and isinstance(x, torch.Tensor)
+        return (x.view(torch.int32) & -(1 << 16)).view(torch.float32) if is_cut else x
+    wrap(card, "as_the_product_reads", read)
+    simulated.backend.Simulated.backward_precision = lambda self, precision: "{claimed}"
+    """
+    found = trial(code, simulated=True, only="gradients|training|convolution")
+    assert {found[f"{name}[fp16]"].outcome for name in ("gradients", "convolution")} == {outcome}
+
+
+def test_a_users_check_runs_on_the_card_that_it_is_reported_on():
+    body = "import torch\ndef test_it():\n    print('placed on', torch.ones(1).to('simulated').device)"
+    found = trial(simulated=True, count=2, only="none", checks=(write("test_mine.py", body).absolute(),))
+    assert re.findall(r"test_it on card (\d)\nplaced on simulated:(\d)", found.log) == [("0", "0"), ("1", "1")]

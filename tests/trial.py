@@ -31,9 +31,9 @@ ONLY = """
 import re, pytest
 
 def pytest_collection_modifyitems(config, items):
-    wanted = [item for item in items if re.fullmatch({only!r}, item.get_closest_marker("check").args[0])]
-    for item in set(items) - set(wanted):
-        item.add_marker(pytest.mark.skip("not in this trial"))
+    for item in items:
+        if any(not re.fullmatch({only!r}, marker.args[0]) for marker in item.iter_markers("check")):
+            item.add_marker(pytest.mark.skip("not in this trial"))
 """
 
 

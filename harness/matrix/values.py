@@ -65,7 +65,7 @@ def _together(value: object) -> object:
 
 
 def _cards(text: str) -> str:
-    names = text.split(PLUS)
+    names = re.split(r"(?i) \+ |(?<!max) *\+ *(?=[a-z])", text)  # not in Ryzen AI Max+
     if len(names) > MOST_CARDS:
         raise ValueError(f"these are {len(names)} cards.", f"A cell may have {MOST_CARDS}.")
     return PLUS.join(map(_card, names))

@@ -11,6 +11,7 @@ from pydantic import Field, TypeAdapter
 from harness.domain.cell import PLUS
 from harness.domain.result import Benchmark, CardState, Check, Record, Soak, SoakRound
 
+NO_OUTCOME = "pytest stopped before this check had an outcome"
 ROUNDS = TypeAdapter(Annotated[list[Annotated[float, Field(gt=0, allow_inf_nan=False)]], Field(min_length=2)])
 
 
@@ -28,6 +29,7 @@ class Evidence:
     facts: Facts = field(default_factory=Facts)
     running: str | None = None  # the check that started and never finished
     done: bool = False
+    by_file: dict[str, list[Check]] = field(default_factory=dict)
     rounds: list[SoakRound] = field(default_factory=list)
 
     def soak(self, cards: list[CardState]) -> Soak | None:
@@ -52,12 +54,13 @@ def read_evidence(events: str) -> Evidence:
         with suppress(ValueError, KeyError, TypeError, RecursionError):
             event = json.loads(line)
             match event["event"]:
-                case "started":
+                case "started" | "closed":
                     if evidence.running:
-                        evidence.checks.append(Check(name=evidence.running, outcome="failed", message="no outcome"))
-                    evidence.running = str(event["name"])
+                        evidence.checks.append(Check(name=evidence.running, outcome="failed", message=NO_OUTCOME))
+                    evidence.running = str(event["name"]) if event["event"] == "started" else None
                 case "finished":
                     evidence.checks.append(Check.model_validate(event))
+                    evidence.by_file.setdefault(str(event.get("file")), []).append(evidence.checks[-1])
                     evidence.running = None
                 case "facts":
                     evidence.facts = Facts.model_validate(evidence.facts.model_dump() | event)

@@ -8,6 +8,7 @@ from harness.advice.diagnosis import host_trouble
 from harness.domain.cell import NO_TORCH, Cell
 from harness.domain.execution import Execution
 from harness.domain.result import PASSING, Benchmark, Check, Finding, Result, Status
+from harness.domain.versions import parts
 from harness.results.evidence import Evidence
 from harness.results.findings import findings_of
 from harness.runners.runner import Launch
@@ -48,7 +49,8 @@ def judge(launch: Launch, execution: Execution, evidence: Evidence) -> Verdict:
     if fault := next((check for check in failed if not check.feature), None):
         return Verdict("fail", fault.name, findings, checks)
     troubles += [(name, "this check did not run", "Look in the log for what skipped it.") for name in unproved]
-    troubles += _skipped_files(cell, checks) if launch.cards else []
+    troubles += _skipped_files(launch, evidence) if launch.cards else []
+    troubles += _unseen_versions(cell, evidence)
     if troubles:
         stage, message, fix = troubles[0]
         return Verdict("error", stage, [Finding(cause=f"{stage}: {message}", fix=fix), *findings], checks)
@@ -81,10 +83,19 @@ def _unproved(launch: Launch, checks: list[Check], benchmarks: list[Benchmark]) 
     return [name for name in needed if name not in passed]
 
 
-def _skipped_files(cell: Cell, checks: list[Check]) -> list[tuple[str, str, str]]:
+def _unseen_versions(cell: Cell, evidence: Evidence) -> list[tuple[str, str, str]]:
+    """With torch, the `libraries` check has seen to this."""
+    return [
+        ("libraries", f"the cell declares {name} {version}, but no such library was found", "Use a `base` that has it.")
+        for name, version in cell.stack.versions.items()
+        if cell.stack.torch == NO_TORCH and parts(version) and name not in evidence.facts.loaded
+    ]
+
+
+def _skipped_files(launch: Launch, evidence: Evidence) -> list[tuple[str, str, str]]:
     troubles = []
-    for file in cell.settings.checks:
-        own = [check for check in checks if check.name.partition("::")[0] == file.name]
+    for name, file in launch.checks.items():
+        own = evidence.by_file.get(name, [])
         if not any(check.outcome == "passed" for check in own):
             cause = f"all its checks were skipped: {own[0].message if own else 'no reason given'}"
             troubles.append((file.name, cause, "Meet that need, or drop the file here."))

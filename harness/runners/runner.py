@@ -40,11 +40,15 @@ class Launch:
         """The time limit for all of it."""
         return self.cell.settings.timeout + self.soak_seconds
 
+    @property
+    def checks(self) -> dict[str, Path]:
+        """The user's files by their paths inside: a package each, so that two may share a name."""
+        return {f"checks_{index}/{path.name}": path for index, path in enumerate(self.cell.settings.checks)}
+
     def files(self, weights_path: str | None, env: Mapping[str, str]) -> dict[str, bytes]:
         """The workload, the user's checks and the job file. `env` is what the process will see."""
         settings, stack = self.cell.settings, self.cell.stack
-        # A package each, so that two files may share a name.
-        checks = {f"checks_{index}/{path.name}": path.read_bytes() for index, path in enumerate(settings.checks)}
+        checks = {name: path.read_bytes() for name, path in self.checks.items()}
         job: dict[str, object] = {
             "declared": {name: "" if value == FROM_BASE else value for name, value in stack.versions.items()},
             "timeout_seconds": settings.timeout,

@@ -42,6 +42,8 @@ def main(job_file: Path) -> int:
         worker = subprocess.Popen([sys.executable, "-m", f"{__package__}.worker", str(job_file)])
         hang = hangs(worker, journal, job, deadline)
         steps = [e for e in journal.read(start) if e["event"] in ("opened", "started", "finished", "closed", "done")]
+        if worker.returncode == RESTART and steps and steps[-1]["event"] == "closed":
+            continue
         if not steps or steps[-1]["event"] in ("closed", "done"):  # no check is to blame, so the host judges it
             code = 1 if hang else worker.returncode
             return 128 - code if code < 0 else code

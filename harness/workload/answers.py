@@ -88,9 +88,18 @@ def training(trainer: Trainer, batch: Tensor, parts: int = 1) -> Answers:
 
 
 def of_steps(logits: Tensor, tokens: Tensor) -> Answers:
-    second, best = np.partition(array(logits), -2)[:, -2:].T
-    picks = array(logits.argmax(-1))
-    return {"tokens": array(tokens), "picks": picks, "step_logits": sampled(logits), "margins": best - second}
+    values, picks = array(logits), array(logits.argmax(-1))
+    second, best = np.partition(values, -2)[:, -2:].T
+    is_best = np.take_along_axis(values, picks[:, None] % values.shape[1], 1)[:, 0] == best
+    with np.errstate(all="ignore"):
+        margins = best - second
+    return {
+        "tokens": array(tokens),
+        "picks": picks,
+        "is_best": is_best,
+        "step_logits": sampled(logits),
+        "margins": margins,
+    }
 
 
 @torch.no_grad()

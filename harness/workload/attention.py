@@ -17,8 +17,8 @@ from .model import attend
 
 SHAPE = (2, 272, 4, 2, 64)  # (B, T, q k v and the output's gradient, H, D), laid out as the model does
 SWITCHES = {"math": "math", "efficient": "mem_efficient", "flash": "flash", "cudnn": "cudnn"}
-# How CUDA and ROCm, the CPU and MUSA say that they have no such kernel for this card and precision.
-NO_SUCH_KERNEL = ("No available kernel", "No viable backend", "Invalid backend configuration")
+# How CUDA and ROCm, the CPU, MUSA and a build without one say that there is no such kernel.
+NO_SUCH_KERNEL = ("No available kernel", "No viable backend", "Invalid backend configuration", "not compiled with")
 OUTPUT, NEXT_TOKEN = "attention's output", "attention for one new token"
 GRADIENTS = [f"attention's gradient for the {name}" for name in ("queries", "keys", "values")]
 

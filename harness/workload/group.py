@@ -12,6 +12,7 @@ class Group:
     precision: str | None = None
     feature: str | None = None  # what these checks show, if the cell does not ask for it
     options: tuple[str, ...] = ()  # for pytest
+    in_ranks: bool = False  # other processes use the cards, and this one must not
 
     @property
     def key(self) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-RESTART = 75  # a worker's exit code when its device needs a new process
+RESTART = 75  # a worker's exit code when the next check needs a new process
 
 
 @dataclass(frozen=True)

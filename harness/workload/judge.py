@@ -39,11 +39,18 @@ def repeats(tokens: Array) -> bool:
 class Judge:
     recorder: Recorder
     precision: str
+    backward_precision: str
     subject: Subject | None = None  # the model that gave the answers, if one did
     against: str = ""  # another run on the device, if not the reference
 
     def of(self, subject: Subject) -> Judge:
         return replace(self, subject=subject)
+
+    def in_precision(self, precision: str) -> Judge:
+        return replace(self, precision=precision, backward_precision=precision)
+
+    def for_quantity(self, name: str) -> Judge:
+        return self.in_precision(self.backward_precision) if "gradient" in name else self
 
     def compared_with(self, other: str) -> Judge:
         return replace(self, against=f", against {other}")
@@ -58,7 +65,11 @@ class Judge:
     def gradient_tolerance(self) -> float:
         """Softmax turns the logits' absolute error into a relative one, so this grows with their size."""
         assert self.subject
-        return self.tolerance * 2 * float(np.sqrt(np.mean(self.subject.reference["logits"] ** 2)))
+        return (
+            self.for_quantity("gradients").tolerance
+            * 2
+            * float(np.sqrt(np.mean(self.subject.reference["logits"] ** 2)))
+        )
 
     def close(self, what: str, found: Array, wanted: Array, gain: float = 1) -> None:
         if found.shape != wanted.shape:
@@ -66,7 +77,20 @@ class Judge:
         require_numbers(what, found)
         require_numbers(f"what {what} should be{self.against}", wanted)
         error = np.abs(found - wanted).max() / np.abs(wanted).max()
-        self.recorder.within(what + self.against, float(error), gain * self.tolerance)
+        self.recorder.within(what + self.against, float(error), gain * self.for_quantity(what).tolerance)
+
+    def logits(self, what: str, found: Array, wanted: Array) -> Array:
+        """Most of a deep model's rounding shifts a whole row, which changes no choice, so the rest is held closer.
+
+        Returns how far each row's logits may move against one another.
+        """
+        self.close(what, found, wanted)
+        difference, size = found - wanted, np.abs(wanted).max(-1)
+        error = np.abs(difference - difference.mean(-1, keepdims=True)).max(-1) / size
+        tolerance = replace(self, subject=None).tolerance
+        self.recorder.within(f"{what}, less each row's shift{self.against}", float(error.max()), tolerance)
+        slack: Array = tolerance * size
+        return slack
 
     def _each_tensor(self, what: str, found: Array, wanted: Array, tolerance: float, dimensions: int = 1) -> None:
         """Sketches, by their relative distance."""
@@ -105,17 +129,23 @@ class Judge:
 
     def generation(self, what: str, found: Answers, wanted: Answers) -> None:
         require_numbers(f"the logits of {what}", found["step_logits"])
+        loops = repeats(found["tokens"]) and not repeats(wanted["tokens"])
+        looping = f"degenerate repetition: {what} ends in {found['tokens'][-6:].tolist()}"
         try:
-            self.close(f"the logits of {what}", found["step_logits"], wanted["step_logits"])
-            # Either of the top two may move by the tolerance. After a near tie, a run's own tokens may go their way.
-            decided = wanted["margins"] > 2 * self.tolerance * np.abs(wanted["step_logits"]).max()
+            slack = self.logits(f"the logits of {what}", found["step_logits"], wanted["step_logits"])
+            # Either of the top two may move by that much. After a near tie, a run's own tokens may go their way.
+            decided = wanted["margins"] > 2 * slack
             first_difference = np.flatnonzero(found["tokens"] != wanted["tokens"])[:1]
             for kind, places in (("tokens", first_difference), ("picks", np.arange(len(decided)))):
                 for place in places:
                     token, right = found[kind][place], wanted[kind][place]
                     if decided[place] and token != right:
                         fail(f"new token {place + 1} of {what} is {token}, and should be {right}{self.against}")
+            for place in np.flatnonzero(~found["is_best"]):
+                fail(f"new token {place + 1} of {what} should be the one with the highest logit, and is not")
         except pytest.fail.Exception as failure:
-            if repeats(found["tokens"]) and not repeats(wanted["tokens"]):
-                fail(f"degenerate repetition: the output ends in {found['tokens'][-6:].tolist()}; {failure.msg}")
+            if loops:
+                fail(f"{looping}; {failure.msg}")
             raise
+        if loops and self.subject and self.subject.weights:  # a seeded model may loop after a near tie
+            fail(looping)

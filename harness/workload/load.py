@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Callable, TypeVar
 
 import pytest
+import torch
 from torch import Tensor
 
 from .backends.base import Backend
+from .model import FUSED_ATTENTION
 from .subject import Subject
+from .training import Trainer
 
 T = TypeVar("T")
 WARM_UP_ROUNDS = 2  # the first makes AdamW's state and compiles; the second settles the allocator
@@ -28,7 +31,19 @@ def training_batch(subject: Subject, backend: Backend) -> Tensor:
     return subject.batch(rows, length + 1).to(backend.device)  # the last column is only a target
 
 
-def fitting(attempt: Callable[[int], T], rows: int, backend: Backend) -> T:
+def circumstances(backend: Backend, precision: str) -> dict[str, object]:
+    fast_paths = {"threads": torch.get_num_threads(), "fused_attention": FUSED_ATTENTION}
+    return {**fast_paths, "dtype": precision, "peak_memory_bytes": backend.peak_memory_bytes()}
+
+
+def training_facts(trainer: Trainer, subject: Subject, parts: int, cards: int) -> dict[str, object]:
+    rows, length = training_shape(subject, trainer.backend)
+    shape = {"tokens": cards * rows * length, "batch_size": cards * rows, "sequence_length": length, "cards": cards}
+    how = {"accumulation": parts, "fused_adamw": trainer.fused, "compiled": trainer.compiled}
+    return {**shape, **how, **circumstances(trainer.backend, trainer.precision)}
+
+
+def fitting(attempt: Callable[[int], T], rows: int) -> T:
     """The attempt with the fewest slices to accumulate over that the card has room for."""
     for parts in (parts for parts in (1, 2, 4, 8) if parts <= rows):
         try:
@@ -36,5 +51,4 @@ def fitting(attempt: Callable[[int], T], rows: int, backend: Backend) -> T:
         except RuntimeError as error:
             if "out of memory" not in str(error):
                 raise
-        backend.release_memory()
     pytest.skip("the card has no room to train on one sequence of this length")

@@ -16,7 +16,7 @@ from .answers import Answers, array
 from .backends import load_backend
 from .backends.base import Backend
 from .job import Job
-from .load import WARM_UP_ROUNDS, timed_rounds, training_batch
+from .load import WARM_UP_ROUNDS, timed_rounds, training_batch, training_facts
 from .subject import load_subject
 from .training import Trainer
 from .transfers import damage, pattern
@@ -60,49 +60,59 @@ class Rank:
         dist.broadcast(values, source)
         return damage(array(values), pattern(source, size))
 
-    def new_trainer(self, profile: str, weights: Path | None, precision: str, distributed: bool) -> None:
+    def new_trainer(
+        self, profile: str, weights: Path | None, precision: str, distributed: bool, compiled: bool
+    ) -> None:
         self.release()
         self.backend.prepare(precision)
         if distributed:
             self.join()
         self.subject = load_subject(profile, weights)
         model = self.subject.model().to(self.backend.device)
-        self.trainer = Trainer(model, self.backend, precision, self.job.compile, distributed)
+        self.trainer = Trainer(model, self.backend, precision, compiled, distributed)
 
     def release(self) -> None:
         vars(self).pop("trainer", None)
         self.backend.release_memory()
 
-    def train(self, profile: str, weights: Path | None, precision: str) -> Answers:
-        self.new_trainer(profile, weights, precision, distributed=True)
-        batch = self.subject.check_batch(self.count).chunk(self.count)[self.index]
-        return answers.training(self.trainer, batch.to(self.backend.device))
+    def train(self, profile: str, weights: Path | None, precision: str, distributed: bool) -> Answers:
+        """A share of the batch under DDP. Otherwise card 0 takes all of it."""
+        if not distributed and self.index:
+            return {}
+        self.new_trainer(profile, weights, precision, distributed, compiled=distributed and self.job.compile)
+        batch = self.subject.check_batch(self.count).to(self.backend.device)
+        if distributed:
+            return answers.training(self.trainer, batch.chunk(self.count)[self.index])
+        return answers.training(self.trainer, batch, self.count)
 
-    def timed_step(self, batch: Tensor, parts: int) -> tuple[float, float]:
-        start = time.perf_counter()
-        loss = self.trainer.step(batch, parts)
-        self.backend.synchronize()
-        return time.perf_counter() - start, float(loss)
+    def timed_steps(self, steps: int, parts: int) -> Answers:
+        batch, rows = training_batch(self.subject, self.backend), []
+        for _ in range(steps):
+            start = time.perf_counter()
+            loss = self.trainer.step(batch, parts)
+            self.backend.synchronize()
+            rows.append((time.perf_counter() - start, float(loss), float(self.trainer.gradient_norm)))
+        return dict(zip(("seconds", "losses", "norms"), np.array(rows).T))
 
-    def benchmark(self, parts: int) -> tuple[list[tuple[float, float]], int | None]:
-        """Each timed round's seconds and loss, and the peak memory."""
+    def benchmark(self, parts: int) -> tuple[Answers, dict[str, object]]:
         self.backend.reset_peak_memory()
-        batch = training_batch(self.subject, self.backend)
-        rounds = [self.timed_step(batch, parts) for _ in range(WARM_UP_ROUNDS + timed_rounds(self.backend))]
-        return rounds[WARM_UP_ROUNDS:], self.backend.peak_memory_bytes()
+        self.timed_steps(WARM_UP_ROUNDS, parts)
+        steps = self.timed_steps(timed_rounds(self.backend), parts)
+        return steps, training_facts(self.trainer, self.subject, parts, self.count)
 
-    def soak_round(self, steps: int, parts: int) -> tuple[list[tuple[float, float]], Answers]:
-        """Train from the starting weights. Then, on the hot card, give their answers in fp32."""
+    def soak_round(self, steps: int, parts: int) -> Answers:
+        """Train, then give the hot card's answers in fp32.
+
+        With a learning rate of 0 a step does all its usual work, and every step must give the same numbers.
+        """
         backend, subject, model = self.backend, self.subject, self.trainer.model
+        self.trainer.optimizer.param_groups[0]["lr"] = 0.0
         backend.prepare(self.trainer.precision)
-        batch = training_batch(subject, backend)
-        load = [self.timed_step(batch, parts) for _ in range(steps)]
+        load = self.timed_steps(steps, parts)
 
-        model.load_state_dict(subject.state)
-        self.trainer.restart()
         backend.prepare("fp32")
         found = answers.generation(model, subject.prompt.to(backend.device), subject.reference["tokens"])
         batch = subject.check_batch().to(backend.device)
         # Not backward(), whose hooks belong to DDP.
         gradients = torch.autograd.grad(model.loss(batch[:, :-1], batch[:, 1:]), list(model.parameters()))
-        return load, {**found, "gradients": answers.sketch(gradients)}
+        return {**load, **found, "gradients": answers.sketch(gradients), "weights": answers.sketch(model.parameters())}

@@ -61,14 +61,9 @@ class Ranks:
         if reason or self.journal.find("stuck"):
             pytest.skip(reason or "not tried after the cards hung")
 
-    def make_room(self) -> None:
-        for backend in self.backends:
-            backend.release_memory()
-
     def _start(self) -> None:
         context = multiprocessing.get_context("spawn")
         meeting_place = (Path(tempfile.mkdtemp(dir=self.folder.name)) / "store").as_posix()
-        self.make_room()
         for index in range(len(self.backends)):
             ours, theirs = context.Pipe()
             self.processes[ours] = context.Process(target=serve, args=(self.job, index, meeting_place, theirs))

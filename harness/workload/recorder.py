@@ -27,7 +27,7 @@ def message_of(report: pytest.TestReport | pytest.CollectReport) -> str:
 class Recorder:
     def __init__(self, journal: Journal, group: Group) -> None:
         self.journal, self.group, self.write = journal, group, journal.write
-        self.labels = {"group": group.key, "card": group.card, "feature": group.feature}
+        self.labels = {"group": group.key, "card": group.card, "feature": group.feature, "file": group.file}
         self.begin("")
 
     def begin(self, name: str) -> None:

@@ -6,6 +6,7 @@ import ctypes
 import json
 import platform
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -135,6 +136,10 @@ def read_musa(loaded: Loaded) -> None:
     import torch_musa
 
     loaded.versions["torch_musa"] = torch_musa.__version__.split("+")[0]
+    read_musa_sdk(loaded)
+
+
+def read_musa_sdk(loaded: Loaded) -> None:
     for library in loaded.one_copy("the MUSA runtime", "libmusart"):
         # The runtime's own number is not the SDK's, so read the manifest of the SDK that it was loaded from.
         manifest = library.parent.parent / "version.json"
@@ -146,16 +151,33 @@ def read_musa(loaded: Loaded) -> None:
 READERS = {"cuda": read_cuda, "rocm": read_rocm, "musa": read_musa}
 
 
+def load_if_absent(pattern: str, *names: str) -> None:
+    for name in names:
+        with suppress(OSError):
+            if not mapped(pattern):
+                ctypes.CDLL(name)
+
+
 def read_without_torch(declared: dict[str, str]) -> Loaded:
-    """What another framework has loaded."""
+    """What another framework has loaded. A library that it did not need is loaded here, as the base offers it."""
     loaded = Loaded({"python": platform.python_version()})
-    for toolkit, name, pattern, question in (
-        ("cuda", "cuda", CUDART, asked_of_cuda),
-        ("cuda", "cudnn", CUDNN, asked_of_cudnn),
-        ("rocm", "hip", HIP, asked_of_hip),
-    ):
-        for library in loaded.one_copy(name, pattern) if toolkit in declared else ():
-            version = question(library)
-            if version:
-                loaded.versions[name] = version
+    major = {name: version.split(".")[0] for name, version in declared.items()}
+    if "cuda" in declared:
+        load_if_absent(CUDART, *(f"libcudart.so{end}" for end in (f".{major['cuda']}", f".{major['cuda']}.0", "")))
+        for library in loaded.one_copy("the CUDA runtime", CUDART):
+            in_name = re.search(r"\.so\.(\d+\.\d+)\.\d+$", library.name)  # CUDA 11 answers only beside a driver
+            version = asked_of_cuda(library) or (in_name and in_name[1])
+            loaded.versions.update({"cuda": version} if version else {})
+        load_if_absent(CUDNN, f"libcudnn.so.{major.get('cudnn')}")
+        for library in loaded.one_copy("cuDNN", CUDNN):
+            loaded.versions["cudnn"] = asked_of_cudnn(library)
+    if "rocm" in declared:
+        load_if_absent(HIP, "libamdhip64.so", "/opt/rocm/lib/libamdhip64.so")
+        for library in loaded.one_copy("the HIP runtime", HIP):
+            release = library.parent.parent / ".info/version"
+            version = release.read_text().split("-")[0].strip() if release.exists() else asked_of_hip(library)
+            loaded.versions.update({"rocm": ".".join(version.split(".")[:2])} if version else {})
+    if "musa" in declared:
+        load_if_absent("libmusart", "libmusart.so", "/usr/local/musa/lib/libmusart.so")
+        read_musa_sdk(loaded)
     return loaded

@@ -26,6 +26,9 @@ def has_fused_adamw(device: torch.device) -> bool:
 
 def compile_loss(model: GPT2) -> Callable[[Tensor, Tensor], Tensor]:
     """torch.compile can fall back to eager without a word, and that must not pass as compiled."""
+    import torch._dynamo
+
+    torch._dynamo.reset()  # it stops compiling after 8 variants of one function, and each card adds its own
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._dynamo.is_compiling
     traced = torch.compile(lambda *batch: (model.loss(*batch), is_compiling()), dynamic=False)
 
@@ -50,21 +53,18 @@ class Loss(nn.Module):
 
 
 class Trainer:
+    gradient_norm: Tensor  # of the last update, before clipping
+
     def __init__(
         self, model: GPT2, backend: Backend, precision: str, compiled: bool = False, distributed: bool = False
     ) -> None:
-        self.model, self.backend, self.precision = model, backend, precision
+        self.model, self.backend, self.precision, self.compiled = model, backend, precision, compiled
         self.fused = has_fused_adamw(backend.device)
         self.loss: nn.Module = Loss(model, compiled)
         if distributed:
             self.loss = DistributedDataParallel(self.loss, gradient_as_bucket_view=True)
-        self.restart()
-
-    def restart(self) -> None:
-        """Forget the optimizer's history."""
         options: dict[str, Any] = {"fused": True} if self.fused else {}
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=2e-5, weight_decay=0.01, **options)
-        self.optimizer.zero_grad(set_to_none=True)
         self.scaler = self.backend.grad_scaler() if self.precision == "fp16" else None
 
     def backward(self, batch: Tensor, parts: int = 1) -> Tensor:
@@ -85,7 +85,7 @@ class Trainer:
 
     def update(self) -> None:
         """Clip and apply the gradients. In fp16, ones that overflowed only lower the loss scale."""
-        nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+        self.gradient_norm = nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
         if self.scaler:
             self.scaler.step(self.optimizer)
             self.scaler.update()

@@ -8,14 +8,15 @@ import os
 import signal
 import sys
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import pytest
 
-from .fixtures import Fixtures
+from .fixtures import Fixtures, OwnFixtures
 from .group import Group
 from .job import Job
-from .journal import Journal
+from .journal import RESTART, Journal
 from .recorder import Recorder
 from .toolkits import read_without_torch
 
@@ -23,14 +24,19 @@ CHECKS = Path(__file__).parent / "checks"
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Suite:
     job: Job
     journal: Journal
+    holds_cards: bool = False
 
     def run(self, group: Group) -> bool:
         """Whether nothing in the group failed."""
         if not self.journal.find("closed", group=group.key):
+            # Only exiting frees a card's context, and one in exclusive mode admits no second process.
+            if group.in_ranks and self.holds_cards:
+                sys.exit(RESTART)
+            self.holds_cards |= not group.in_ranks and self.job.backend != "cpu"
             self._pytest(group)
             self.journal.write("closed", group=group.key)
         return not self.journal.find("finished", group=group.key, outcome="failed")
@@ -45,7 +51,9 @@ class Suite:
         name = path.name if group.is_the_users else group.name(group.file)
         recorder.write("opened", name=name, **recorder.labels)
         options = ["-c", str(CHECKS / "pytest.ini"), f"--rootdir={folder}", f"--confcutdir={folder}", *group.options]
-        fixtures = Fixtures(self.job, group.card or 0, group.precision or self.precision(), recorder)
+        fixtures = (Fixtures if group.is_the_users else OwnFixtures)(
+            self.job, group.precision or self.precision(), recorder
+        )
         code = pytest.main([*options, str(path)], plugins=[recorder, fixtures])
         outcomes = {event["outcome"] for event in self.journal.find("finished", group=group.key)}
         nothing_left = code == pytest.ExitCode.NO_TESTS_COLLECTED and outcomes
@@ -81,8 +89,6 @@ def one_card(suite: Suite, card: int | None) -> None:
     suite.run(Group("checkpoint", card, "fp32"))
     for precision in claimed:
         suite.run(Group("answers", card, precision, suite.further(precision)))
-    for precision in dict.fromkeys(["fp32", job.dtype or claims["native"]]) if job.compile else ():
-        suite.run(Group("compile", card, precision, suite.further(precision)))
     for precision in PRECISIONS:
         if precision not in claimed:
             suite.skip(Group("precision", card, precision, precision), f"this stack does not offer {precision} here")
@@ -99,35 +105,41 @@ def with_torch(suite: Suite) -> None:
     for card in cards:
         one_card(suite, card)
     driven = [card for card in cards if suite.run(Group("device", card))]
+    precisions = dict.fromkeys(["fp32", suite.precision()])
+    for card, precision in product(driven if job.compile else (), precisions):
+        suite.run(Group("compile", card, precision))
     if several and not suite.all_asked_for_passed():
         suite.skip(Group("together"), "a card fails alone")
     elif several:
         suite.run(Group("copies"))
-        suite.run(Group("collectives"))
-        for precision in dict.fromkeys(["fp32", suite.precision()]):
-            suite.run(Group("together", None, precision, suite.further(precision)))
-    for card in driven:
-        for file in job.checks:
-            suite.run(Group(file, card))
+        for precision in precisions:
+            suite.run(Group("split", precision=precision))
+        suite.run(Group("collectives", in_ranks=True))
+        for precision in precisions:
+            suite.run(Group("ddp", precision=precision, in_ranks=True))
+
     loads = [Group("speed", options=("-k", "test_generate"))]
     loads += [Group("speed", card, options=("-k", "on_one_card")) for card in cards]
-    loads += [Group("speed", options=("-k", "on_all_cards"))] if several else []
-    for group in [*loads, Group("soak")] if job.soak_seconds else loads:
+    loads += [Group("speed", options=("-k", "on_all_cards"), in_ranks=True)] if several else []
+    loads += [Group("soak", in_ranks=True)] if job.soak_seconds else []
+    for group in loads:
         if not suite.all_asked_for_passed():
             suite.skip(Group("speed"), "an earlier check failed")
             break
         suite.run(group)
-    if driven:
+    if driven == cards:
         suite.run(Group("stack", options=("-k", "after_use")))
+    for card, file in product(driven, job.checks):  # last, since they may change torch's settings
+        suite.run(Group(file, card))
 
 
 def without_torch(suite: Suite) -> None:
+    declared = suite.job.declared
     for file in suite.job.checks:
         suite.run(Group(file, options=() if suite.job.backend else ("--collect-only",)))
-    # Only what their framework happened to load can be asked, so this can fail the cell but never counts as a pass.
-    loaded = read_without_torch(suite.job.declared)
-    loaded.compare({name: version for name, version in suite.job.declared.items() if name in loaded.versions})
-    recorder = Recorder(suite.journal, Group("stack"))
+    # This can fail the cell, but is no check of its own that could count as a pass.
+    loaded, recorder = read_without_torch(declared), Recorder(suite.journal, Group("stack"))
+    loaded.compare({name: version for name, version in declared.items() if name in loaded.versions})
     recorder.write("facts", **loaded.facts)
     if loaded.faults:
         recorder.finish("libraries", "failed", "; ".join(loaded.faults))

@@ -3,8 +3,10 @@
 Importing this changes torch for good, so only the workload's own processes do. SIMULATED_BYTES is each card's memory.
 """
 
+import fcntl
 import os
 import weakref
+from functools import cache
 from types import ModuleType, SimpleNamespace
 
 import torch
@@ -22,7 +24,15 @@ state = SimpleNamespace(current=0, held=[0] * CARDS, peak=[0] * CARDS, storages=
 faults = SimpleNamespace(copy=None, result=None, synchronize=None)  # hooks for tests
 
 
+@cache
+def take(index):
+    """Like a card in exclusive mode, it serves one process until that ends."""
+    file = os.open(f"card-{index}.lock", os.O_CREAT)
+    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 def account(storage, index):
+    take(index)
     key, size = storage._cdata, storage.nbytes()
     if key in state.storages:
         return
@@ -68,11 +78,15 @@ def unwrap(x):
     return x.values_on_cpu if isinstance(x, OnCard) else x
 
 
+def allows_tf32():
+    return torch.backends.cuda.matmul.allow_tf32 and get_device_properties(0).major >= 8
+
+
 def as_the_product_reads(x):
     """Tensor cores sum in fp32, and TF32 at its worst cuts 13 bits off."""
     if isinstance(x, torch.Tensor) and x.dtype in HALF:
         return x.float()
-    if isinstance(x, torch.Tensor) and x.dtype == torch.float32 and torch.backends.cuda.matmul.allow_tf32:
+    if isinstance(x, torch.Tensor) and x.dtype == torch.float32 and allows_tf32():
         return (x.view(torch.int32) & -(1 << 13)).view(torch.float32) if x.dim() > 1 else x
     return x
 
@@ -123,8 +137,8 @@ vars(api).update(
     manual_seed_all=lambda seed: None,
     device_count=lambda: CARDS,
     current_device=lambda: state.current,
-    set_device=lambda index: setattr(state, "current", index),
-    synchronize=lambda index: faults.synchronize and faults.synchronize(),
+    set_device=lambda index: (take(index), setattr(state, "current", index)),
+    synchronize=lambda index: (take(index), faults.synchronize and faults.synchronize()),
     empty_cache=lambda: None,
     reset_peak_memory_stats=reset_peak_memory_stats,
     max_memory_allocated=lambda index: state.peak[index],

@@ -60,6 +60,15 @@ class Backend(ABC):
         self.allow_tf32(precision == "tf32")  # fp32 must mean fp32, and cuDNN uses TF32 unless told not to
         torch.manual_seed(0)
 
+    def backward_precision(self, precision: str) -> str:
+        """What the backward pass really rounds to."""
+        return precision
+
+    def computes_in_tf32(self) -> bool:
+        """torch takes the switch on any card, and a library or a variable may still ignore it."""
+        values = torch.full((512, 512), 1 + 2**-13).to(self.device)
+        return float((values @ torch.eye(512).to(self.device))[0, 0]) != 1 + 2**-13
+
     def why_no_collectives(self) -> str | None:
         return None if torch.distributed.is_available() else "this build of torch has no torch.distributed"
 

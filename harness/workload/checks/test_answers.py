@@ -31,7 +31,7 @@ def test_logits(backend: Backend, subjects: list[Subject], precision: str, judge
             logits = subject.model().to(backend.device)(subject.check_batch().to(backend.device))
         if logits.dtype != DTYPES[precision]:
             pytest.fail(f"asked for {precision}, but torch computed in {logits.dtype}")
-        judge.of(subject).close("the logits", sampled(logits), subject.reference["logits"])
+        judge.of(subject).logits("the logits", sampled(logits), subject.reference["logits"])
 
 
 @pytest.mark.check("loss")

@@ -25,8 +25,6 @@ def test_the_model_runs_on_the_named_device(job: Job, backend: Backend, subject:
     ):
         if wanted and seen and wanted.lower() != seen.lower():
             pytest.fail(f"torch runs on {found.name} ({found.architecture}), which is not the card chosen for the cell")
-    if job.dtype == "tf32" and "tf32" not in precisions:  # torch would compute in fp32 and say nothing
-        pytest.fail(f"the cell asks for tf32, which {found.name} does not have")
 
     backend.reset_peak_memory()
     model = subject.model().to(backend.device)

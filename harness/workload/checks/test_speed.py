@@ -6,7 +6,6 @@ from typing import Callable
 
 import numpy as np
 import pytest
-import torch
 from pytest_benchmark.fixture import BenchmarkFixture
 from torch import Tensor
 
@@ -14,13 +13,12 @@ from ..answers import array
 from ..backends.base import DTYPES, Backend
 from ..job import Job
 from ..judge import require_numbers
-from ..load import WARM_UP_ROUNDS, fitting, timed_rounds, training_batch, training_shape
-from ..model import FUSED_ATTENTION
+from ..load import WARM_UP_ROUNDS, circumstances, fitting, timed_rounds, training_batch, training_facts, training_shape
 from ..rank import Rank
 from ..ranks import Ranks
 from ..recorder import Recorder
 from ..subject import Subject
-from ..training import Trainer, has_fused_adamw
+from ..training import Trainer
 
 PROMPT_LENGTH, NEW_TOKENS = 16, 64
 
@@ -37,16 +35,6 @@ def timed(benchmark: BenchmarkFixture, backend: Backend, work: Callable[[], Tens
     return result, list(benchmark.stats.stats.data)
 
 
-def save(recorder: Recorder, **fields: object) -> None:
-    recorder.write("benchmark", threads=torch.get_num_threads(), fused_attention=FUSED_ATTENTION, **fields)
-
-
-def of_training(job: Job, subject: Subject, backend: Backend, precision: str, cards: int) -> dict[str, object]:
-    rows, length = training_shape(subject, backend)
-    shape = {"tokens": cards * rows * length, "batch_size": cards * rows, "sequence_length": length, "cards": cards}
-    return {**shape, "dtype": precision, "fused_adamw": has_fused_adamw(backend.device), "compiled": job.compile}
-
-
 @pytest.mark.check("generate-benchmark")
 def test_generate(
     benchmark: BenchmarkFixture, backend: Backend, subject: Subject, precision: str, recorder: Recorder
@@ -59,16 +47,15 @@ def test_generate(
         for _ in range(WARM_UP_ROUNDS):
             model.generate(prompt, NEW_TOKENS)
         produced, seconds = timed(benchmark, backend, lambda: model.generate(prompt, NEW_TOKENS))
-    save(
-        recorder,
+    recorder.write(
+        "benchmark",
         name="generate",
         seconds=seconds,
         tokens=produced.numel(),
         batch_size=produced.size(0),
         sequence_length=produced.size(1),
         prompt_length=PROMPT_LENGTH,
-        dtype=precision,
-        peak_memory_bytes=backend.peak_memory_bytes(),
+        **circumstances(backend, precision),
     )
 
 
@@ -85,39 +72,23 @@ def test_train_on_one_card(
             trainer.step(batch, parts)
         return trainer, parts
 
-    trainer, parts = fitting(warmed_up, len(batch), backend)
+    trainer, parts = fitting(warmed_up, len(batch))
     loss, seconds = timed(benchmark, backend, lambda: trainer.step(batch, parts))
     require_numbers("the loss while it was timed", array(loss))
-    save(
-        recorder,
-        name="train" if backend.count == 1 else "train-alone",
-        card=recorder.group.card,
-        seconds=seconds,
-        accumulation=parts,
-        peak_memory_bytes=backend.peak_memory_bytes(),
-        **of_training(job, subject, backend, precision, 1),
-    )
+    name, facts = "train" if backend.count == 1 else "train-alone", training_facts(trainer, subject, parts, 1)
+    recorder.write("benchmark", name=name, card=recorder.group.card, seconds=seconds, **facts)
 
 
 @pytest.mark.check("ddp-benchmark")
-def test_train_on_all_cards(
-    job: Job, backend: Backend, ranks: Ranks, subject: Subject, precision: str, recorder: Recorder
-) -> None:
+def test_train_on_all_cards(job: Job, ranks: Ranks, subject: Subject, precision: str, recorder: Recorder) -> None:
     """Timed inside the ranks. A round takes as long as its slowest card."""
     ranks.require_collectives()
 
     def measure(parts: int) -> None:
-        ranks.call(Rank.new_trainer, subject.profile, subject.weights, precision, True)
-        rounds, peaks = zip(*ranks.call(Rank.benchmark, parts))
-        seconds, losses = np.array(rounds).T
-        require_numbers("the loss while it was timed", losses)
-        save(
-            recorder,
-            name="train",
-            seconds=seconds.max(1).tolist(),
-            accumulation=parts,
-            peak_memory_bytes=max(filter(None, peaks), default=None),
-            **of_training(job, subject, backend, precision, backend.count),
-        )
+        ranks.call(Rank.new_trainer, subject.profile, subject.weights, precision, True, job.compile)
+        steps, facts = zip(*ranks.call(Rank.benchmark, parts))
+        require_numbers("the loss while it was timed", np.array([own["losses"] for own in steps]))
+        seconds = np.max([own["seconds"] for own in steps], 0)
+        recorder.write("benchmark", name="train", seconds=seconds.tolist(), **facts[0])
 
-    fitting(measure, training_shape(subject, backend)[0], backend)
+    fitting(measure, training_shape(subject, ranks.backends[0])[0])

@@ -1,10 +1,9 @@
-"""The model on all the cards, against the same model on one."""
+"""The model's layers spread over the cards, against the same model on one."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -13,10 +12,7 @@ from .. import answers
 from ..backends.base import DTYPES, Backend
 from ..judge import Judge
 from ..model import GPT2
-from ..rank import Rank
-from ..ranks import Ranks
 from ..subject import Subject
-from ..training import Trainer
 
 
 def place(module: nn.Module, device: torch.device) -> None:
@@ -48,22 +44,3 @@ def test_split_layers_give_one_cards_tokens(
                 split(model, devices[start : start + layers])
                 found = answers.generation(model, prompt, alone["tokens"])
             judge.of(subject).compared_with("one card").generation("generation split over the cards", found, alone)
-
-
-@pytest.mark.check("ddp")
-def test_ddp_agrees_with_one_card(
-    backend: Backend, ranks: Ranks, subjects: list[Subject], precision: str, judge: Judge
-) -> None:
-    ranks.require_collectives()
-    for subject in subjects:
-        batch = subject.check_batch(backend.count).to(backend.device)
-        alone = answers.training(Trainer(subject.model().to(backend.device), backend, precision), batch, backend.count)
-        ranks.make_room()
-        runs = ranks.call(Rank.train, subject.profile, subject.weights, precision)
-        together = {**runs[0], "losses": np.mean([run["losses"] for run in runs], 0)}
-        judge.of(subject).compared_with("one card at the same total batch").whole_run(together, alone)
-        for card, run in enumerate(runs):  # they apply one sum, so only the optimizer's own rounding may differ
-            replicas = Judge(judge.recorder, "fp32", subject).compared_with("card 0")
-            replicas.close(f"the gradients on card {card}", run["gradients"], runs[0]["gradients"])
-            replicas.training({**together, "updates": run["updates"]}, together)
-        ranks.call(Rank.release)
