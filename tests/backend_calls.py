@@ -16,6 +16,6 @@ def call_everything(backend):
     }
     answers = {}
     for name in dir(backend):
-        if not name.startswith("_") and name != "computes_in_tf32" and callable(getattr(backend, name)):
+        if not name.startswith("_") and name not in ("device", "computes_in_tf32") and callable(getattr(backend, name)):
             answers[name] = getattr(backend, name)(*arguments.get(name, []))
     return answers
