@@ -6,8 +6,9 @@ BIN := .venv/bin
 run: .venv/.run
 	$(BIN)/gpumatrix run $(ARGS)
 
+# Idle threads must sleep, or the two workers spend their time spinning against each other.
 test: .venv/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadgroup -p no:benchmark $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -9,8 +9,6 @@ import pytest
 from harness.domain.errors import HostError
 from harness.vendors import find_cards
 
-NOT_RUN = defaultdict(list)
-
 
 def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="also use real CUDA wheels and images")
@@ -46,12 +44,16 @@ def pytest_runtest_setup(item):
         if reason and item.config.getoption(f"--require-{need}", False):
             pytest.fail(reason, pytrace=False)
         if reason:
-            NOT_RUN[need, reason].append(item.nodeid)
+            item.user_properties.append(("lacks", (need, reason)))
             pytest.skip(reason)
 
 
 def pytest_terminal_summary(terminalreporter):
-    for (need, reason), tests in NOT_RUN.items():
+    not_run = defaultdict(list)
+    for report in terminalreporter.stats.get("skipped", []):
+        if lack := dict(report.user_properties).get("lacks"):
+            not_run[tuple(lack)].append(report.nodeid)
+    for (need, reason), tests in not_run.items():
         terminalreporter.section(f"{len(tests)} {need} tests DID NOT RUN", yellow=True)
         terminalreporter.line(reason)
         for test in tests:

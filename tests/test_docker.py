@@ -11,7 +11,7 @@ import pytest
 import stand_ins
 from support import COMMAND, QUICK_CPU, TORCH, cells_of, environment, gpumatrix, outcomes, put_tool, stored_logs, write
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("engine")]
 RUN = ("run", *QUICK_CPU, "--runner", "docker")
 BUILD = ("build", *QUICK_CPU, "--runner", "docker")
 
@@ -79,7 +79,7 @@ def test_real_gpt2_passes_locked_down_and_a_second_run_builds_nothing(client):
 )
 def test_a_crash_or_a_hang_in_the_container_names_the_check(body, cause):
     write("test_die.py", f"def test_die():\n    {body}")
-    write("matrix.yaml", "checks: test_die.py\ntimeout: 50")
+    write("matrix.yaml", "checks: test_die.py\ntimeout: 60")
     (cell,) = cells_of(*RUN, code=1)
     assert (cell["stage"], outcomes(cell)["logits[fp32]"], cell["benchmarks"]) == (
         "test_die.py::test_die",

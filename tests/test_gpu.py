@@ -5,7 +5,7 @@ from support import cells_of, outcomes, write
 
 from harness.vendors import find_cards
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 RUN = ("run", "--runner", "current", "--device", "auto", "--offline")
 
 

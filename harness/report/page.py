@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from harness.domain.cell import PLUS
 from harness.domain.result import Result
 from harness.domain.versions import parts
 from harness.report.wording import LIBRARIES, STATUSES, rate, scaling, soak_summary
@@ -46,7 +47,7 @@ def row_of(result: Result) -> Heading:
 
 def column_of(result: Result) -> Heading:
     title = {"cpu": "CPU", "any": "Any card"}.get(result.device, result.device)
-    title += f" \N{MULTIPLICATION SIGN} {result.count}" if result.count > 1 else ""
+    title += f" \N{MULTIPLICATION SIGN} {result.count}" if result.count > 1 and PLUS not in title else ""
     vendor = len(VENDORS) if result.device == "any" else _position(result.vendor, VENDORS)
     return Heading((vendor,), title, f"driver {result.declared_driver}" if result.declared_driver else "")
 

@@ -31,11 +31,13 @@ def rate(tokens_per_second: float) -> str:
 
 
 def skips(result: Result) -> list[str]:
-    """A line for each skip that the user may want to act on, and one for what the stack does not offer."""
+    """A line for each skip that the user may want to act on, and one for the further features."""
     skipped = [check for check in result.checks if check.outcome == "skipped"]
     lines = [f"Skipped {check.name}: {check.message}" for check in skipped if not check.feature]
     further = dict.fromkeys(check.name.partition(" on card")[0] for check in skipped if check.feature)
-    return lines + ([f"Not offered by this stack, so skipped: {', '.join(further)}."] if further else [])
+    return lines + (
+        [f"Further features skipped, for reasons given in the report: {', '.join(further)}."] if further else []
+    )
 
 
 def scaling(benchmark: Benchmark) -> str:
