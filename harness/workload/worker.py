@@ -152,10 +152,10 @@ def main(job_file: Path) -> None:
     if sys.platform != "win32":
         faulthandler.register(signal.SIGTERM, chain=True)
 
-    # Nothing in the environment may add to the suite or select from it.
+    # Nothing in the environment may add to the suite, select from it or turn its benchmarks off.
+    for name in [name for name in os.environ if name.startswith("PYTEST_")]:
+        del os.environ[name]
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
-        os.environ.pop(name, None)
     suite = Suite(job, Journal(job_file.with_name("events.jsonl")))
     (with_torch if job.has_torch else without_torch)(suite)
     suite.journal.write("done")
