@@ -156,6 +156,6 @@ def test_a_card_that_takes_fp16_gradients_through_bf16_is_judged_so(claimed, out
 
 
 def test_a_users_check_runs_on_the_card_that_it_is_reported_on():
-    body = "import torch\ndef test_it():\n    print('placed on', torch.ones(1).to('simulated').device)"
+    body = "import torch\ndef test_it():\n    print('placed on', torch.simulated.current_device())"
     found = trial(simulated=True, count=2, only="none", checks=(write("test_mine.py", body).absolute(),))
-    assert re.findall(r"test_it on card (\d)\nplaced on simulated:(\d)", found.log) == [("0", "0"), ("1", "1")]
+    assert re.findall(r"test_it on card (\d)\nplaced on (\d)", found.log) == [("0", "0"), ("1", "1")]

@@ -86,7 +86,7 @@ def serving(password=None, certificate=None):
 
 
 def recipe(text="devices: cpu\ntorch: 2.8.0", offline=False):
-    return make_recipe(expand(text)[0], "base", False, Wheelhouse(Target("3.11"), offline, Log(Progress())))
+    return make_recipe(expand(text)[0], "base", False, Wheelhouse(Target("3.11"), offline, Log(Progress())), False)
 
 
 def staged(made):
