@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCH ?= overhead against_transformers against_pip
 
 .PHONY: run test lint bench gpu-check
 
@@ -16,8 +17,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 bench: .venv/.dev
-	$(BIN)/python benchmarks/plan_scaling.py
-	$(BIN)/python benchmarks/against_transformers.py
+	set -e; for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py $(ARGS); done
 
 # Installs and downloads nothing, so it also works on a GPU machine without a network.
 gpu-check:

@@ -1,7 +1,8 @@
-"""Our workload against Hugging Face `transformers` on the CPU: `make bench`.
+"""Our workload against Hugging Face `transformers` on the CPU, and both against the processor's own limits.
 
 The two take turns, each turn in a fresh process, so that drift cancels and our allocator settings do not help the
 peer. Our side is a real `gpumatrix run`; the peer gets the shapes, tokens and number of rounds that it reports.
+Each side measures the limits between its own rounds.
 """
 
 import argparse
@@ -12,12 +13,24 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+
+from turns import ratios, show
 
 import harness
 from harness.builds.weights import published_weights
 from harness.domain.progress import Progress
 from harness.domain.result import Benchmark
+
+TARGETS = {"train": 0.80, "generate": 0.85}  # of the limit
+
+
+@dataclass(frozen=True)
+class Figures:
+    tokens_per_second: float
+    limit: float
+    gigabytes: float
 
 
 def ours() -> dict[str, Benchmark]:
@@ -30,10 +43,12 @@ def ours() -> dict[str, Benchmark]:
     return {benchmark.name: benchmark for benchmark in result.benchmarks}
 
 
-def peer(like: dict[str, Benchmark]) -> dict[str, float]:
+def peer(like: dict[str, Benchmark]) -> dict[str, Figures]:
     import torch
     from transformers import GenerationConfig, GPT2Config, GPT2LMHeadModel, logging
 
+    from harness.workload.backends.cpu import Cpu
+    from harness.workload.limits import Probe, Reading
     from harness.workload.load import WARM_UP_ROUNDS
     from harness.workload.subject import Subject
 
@@ -59,30 +74,59 @@ def peer(like: dict[str, Benchmark]) -> dict[str, float]:
         optimizer.zero_grad(set_to_none=True)
         return batch.numel()
 
-    def rate(work: Callable[[], int], rounds: int) -> float:
-        rates = []
-        for _ in range(WARM_UP_ROUNDS + rounds):
+    def figures(work: Callable[[], int], own: Benchmark) -> Figures:
+        cpu, probe = Cpu(), Probe(Cpu(), "fp32")
+        cpu.reset_peak_memory()
+        for _ in range(WARM_UP_ROUNDS):
+            work()
+        peak, rates, readings = cpu.peak_memory_bytes() or 0, [], list[Reading]()
+        for _ in own.seconds[0]:
+            readings += probe.read()
             start = time.perf_counter()
             rates.append(work() / (time.perf_counter() - start))
-        return statistics.median(rates[WARM_UP_ROUNDS:])
+        assert own.limit_tokens_per_second and own.bandwidth_bytes_per_second and own.matmul_flops_per_second
+        if own.bound == "memory":
+            drift = statistics.median(one.bytes_per_second for one in readings) / own.bandwidth_bytes_per_second
+        else:
+            drift = statistics.median(one.flops_per_second for one in readings) / own.matmul_flops_per_second
+        return Figures(statistics.median(rates), own.limit_tokens_per_second * drift, peak / 1e9)
 
-    return {work.__name__: rate(work, len(like[work.__name__].seconds[0])) for work in (generate, train)}
+    return {work.__name__: figures(work, like[work.__name__]) for work in (generate, train)}
+
+
+def report(name: str, mine: list[Figures], theirs: list[Figures]) -> float:
+    """Returns our median speed over the peer's."""
+    for side, turns in (("ours", mine), ("transformers", theirs)):
+        shares, least = [one.tokens_per_second / one.limit for one in turns], TARGETS[name] * (side == "ours")
+        show(f"{name}, {side}", [one.tokens_per_second for one in turns], "tokens/s")
+        show(f"{name}, {side}", shares, "of the limit", least=least)
+        show(f"{name}, {side}", [one.gigabytes for one in turns], "GB at most")
+    speeds = ratios(*([one.tokens_per_second for one in turns] for turns in (mine, theirs)))
+    memory = ratios(*([one.gigabytes for one in turns] for turns in (mine, theirs)))
+    show(f"{name}, the limit", [one.limit for one in mine], "tokens/s")
+    show(f"{name}, speed", speeds, "x transformers", least=1.35)
+    show(f"{name}, memory", memory, "x transformers", most=1)
+    return statistics.median(speeds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=5)
-    ratios: dict[str, list[float]] = {"train": [], "generate": []}
-    for turn in range(1, parser.parse_args().turns + 1):
-        mine = ours()
+    mine, theirs = [], []
+    for _ in range(parser.parse_args().turns):
+        mine.append(ours())
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            theirs = pool.submit(peer, mine).result()
-        for name, found in ratios.items():
-            found.append(mine[name].tokens_per_second / theirs[name])
-            print(f"turn {turn} {name}: {mine[name].tokens_per_second:.1f} against {theirs[name]:.1f} tokens/s")
-    for name, found in ratios.items():
-        print(f"{name}: {statistics.median(found):.2f} x transformers ({min(found):.2f} to {max(found):.2f})")
-    sys.exit(any(statistics.median(found) < 1 for found in ratios.values()))
+            theirs.append(pool.submit(peer, mine[-1]).result())
+    speeds = [
+        report(name, [_figures(turn[name]) for turn in mine], [turn[name] for turn in theirs]) for name in TARGETS
+    ]
+    show("generate-batch, ours", [turn["generate-batch"].tokens_per_second for turn in mine], "tokens/s")
+    show("the first token, ours", [turn["generate"].first_token_seconds or 0 for turn in mine], "s")
+    sys.exit(min(speeds) < 1)
+
+
+def _figures(own: Benchmark) -> Figures:
+    return Figures(own.tokens_per_second, own.limit_tokens_per_second or 0, (own.peak_memory_bytes or 0) / 1e9)
 
 
 if __name__ == "__main__":

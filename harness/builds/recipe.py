@@ -9,12 +9,21 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from harness.builds.sources import certificates
+from harness.builds.space import names_of
 from harness.builds.wheels import Pins, Wheelhouse
 from harness.domain.cell import IMAGE_NAME, Cell
 from harness.domain.errors import InputError
 
 PREFIX = "/opt/venv"
 PYTHON = f"{PREFIX}/bin/python"
+# Checks run on a read-only root, so bytecode is made in the build. Some wheels hold files for other Pythons.
+COMPILE = f"python -m compileall -qq -j 0 -x /tests/ {PREFIX}/lib || true"
+LEFT_OUT = (
+    ".lock",  # uv's
+    "triton/backends/nvidia/lib/cupti/*_static.a",  # only a C linker could use these
+    "nvidia/*/lib/libnvrtc*.alt.so*",  # this and the next: torch neither links nor loads them
+    "nvidia/*/lib/libcusolverMg.so*",
+)
 
 
 def images_folder() -> Path:
@@ -54,11 +63,11 @@ class Recipe:
             (context / "certificates.pem").write_text(layer.certificates)
         if not layer.pins:
             return
-        self.wheelhouse.log.step(f"fetching the wheels of the {layer.name} layer")
         root = context / layer.name
         site = root / "lib" / f"python{self.wheelhouse.target.python}" / "site-packages"
         self.wheelhouse.install(layer.pins, self.index, "--target", str(site), *(["--link-mode=copy"] if copy else []))
-        (site / ".lock").unlink(missing_ok=True)
+        for path in [path for pattern in LEFT_OUT for path in site.glob(pattern)]:
+            path.unlink()
         if (site / "bin").is_dir():
             shutil.move(site / "bin", root / "bin")
             for script in (root / "bin").iterdir():
@@ -92,9 +101,8 @@ def make_recipe(cell: Cell, base: str, compiler: bool, wheelhouse: Wheelhouse, a
         stack=cell.stack,
         python=wheelhouse.target.python,
         prefix=PREFIX,
-        wheels={
-            name: [pin.split()[0].replace("===", " ") for pin in pins.values()] for name, pins in wheels.layers.items()
-        },
+        wheels={name: names_of(pins) for name, pins in wheels.layers.items()},
+        compile=COMPILE,
         interpreter=interpreter_layer().instructions if add_python else "",
         compiler=compiler,
         certificates=bool(trusted),

@@ -8,6 +8,7 @@ from uv import find_uv_bin
 
 from harness.builds.cache import WHEELS, cache_folder
 from harness.builds.sources import Sources
+from harness.domain.crew import stoppable
 from harness.domain.execution import Log
 
 
@@ -35,11 +36,12 @@ def uv(*arguments: str, sources: Sources, offline: bool, log: Log, stdin: str = 
         remarks = []
         with process:
             try:
-                for raw in process.stderr or ():
-                    remarks.append(raw.decode(errors="replace"))
-                    log.write(remarks[-1])
-                    if remarks[-1].lstrip().startswith("Download"):
-                        log.progress.detail(remarks[-1].strip())
+                with stoppable(process.kill):
+                    for raw in process.stderr or ():
+                        remarks.append(raw.decode(errors="replace"))
+                        log.write(remarks[-1])
+                        if remarks[-1].lstrip().startswith("Download"):
+                            log.progress.detail(remarks[-1].strip())
             except BaseException:
                 process.kill()
                 raise

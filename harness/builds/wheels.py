@@ -4,10 +4,13 @@ import json
 import platform
 import re
 import sys
-from dataclasses import asdict, dataclass
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from harness.builds.cache import PINS, cache_folder, digest, lock
+from harness.builds.cache import PINS, SCRATCH, cache_folder, digest, lock
 from harness.builds.sources import Sources, host_sources
 from harness.builds.uv import UvError, uv
 from harness.catalog.rocm import multi_arch
@@ -20,8 +23,10 @@ from harness.catalog.torch_builds import (
     variant,
 )
 from harness.domain.cell import BUNDLED, NO_TORCH, Cell, Stack
+from harness.domain.crew import CREW
 from harness.domain.errors import GpumatrixError, HostError, StackError
 from harness.domain.execution import Log
+from harness.domain.progress import Progress
 from harness.domain.versions import parts
 
 # Capped, so that a new pytest cannot turn a sound stack red. pip is for `setup` lines.
@@ -63,6 +68,10 @@ class Wheels:
     layers: dict[str, Pins]  # torch, cudnn, packages: from the most widely shared to the least
     index: str | None  # needed besides the host's own
 
+    @property
+    def pins(self) -> Pins:
+        return {name: pin for layer in self.layers.values() for name, pin in layer.items()}
+
 
 @dataclass(frozen=True)
 class Wheelhouse:
@@ -97,6 +106,32 @@ class Wheelhouse:
             "packages": {name: pin for name, pin in pins.items() if name not in shared},
         }
         return Wheels({name: layer for name, layer in layers.items() if layer}, index)
+
+    def fetch(self, name: str, pins: Pins, index: str | None) -> Callable[[], None]:
+        """Start bringing a layer's wheels into the cache, behind those asked for earlier. Returns what waits for them.
+
+        One fetch runs at a time on a host, so two stacks that share a wheel cannot both download it.
+        """
+
+        def download() -> None:
+            with lock("downloads"), tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH)) as folder:
+                self.install(pins, index, "--target", folder)  # uv cannot only download; this adds mere links
+
+        crew = CREW.get()
+        finished = crew.in_line(digest(pins, index, asdict(self.target)), download).result if crew else download
+
+        def wait() -> None:
+            self.log.step(f"fetching the wheels of the {name} layer")
+            finished()
+
+        return wait
+
+    def files(self, pins: Pins, index: str | None) -> str:
+        """The pins as pylock.toml, which tells each file's place and often its size. Empty if nobody answers."""
+        with suppress(UvError, HostError):
+            command = ("compile", "-", "--no-header", "--no-deps", "--format", "pylock.toml")
+            return replace(self, log=Log(Progress()))._uv(command, [pin.split()[0] for pin in pins.values()], index)
+        return ""
 
     def install(self, pins: Pins, index: str | None, *where: str) -> None:
         try:

@@ -1,11 +1,14 @@
 """What `plan`, `explain` and `doctor` print."""
 
+import os
 import re
+import sys
 from collections.abc import Sequence
+from typing import Any
 
-from rich.style import Style
+import click
 
-from harness.cli.display import finding_text, mark, new_console, with_matrix
+from harness.cli.text import finding_text, mark, with_matrix
 from harness.domain.cell import LABELS
 from harness.domain.checkup import Checkup, FoundDevice
 from harness.domain.execution import plain
@@ -13,25 +16,27 @@ from harness.domain.result import Diagnosis, PlannedCell
 
 FEW_CELLS = 4
 # Never green or red: those are for what was measured.
-PREDICTED = {
-    "compatible": Style(color="blue"),
-    "workaround": Style(color="blue", italic=True),
-    "incompatible": Style(color="magenta"),
-    "unknown": Style(dim=True),
+PREDICTED: dict[str, dict[str, Any]] = {
+    "compatible": {"fg": "blue"},
+    "workaround": {"fg": "blue", "italic": True},
+    "incompatible": {"fg": "magenta"},
+    "unknown": {"dim": True},
 }
 
 
 def show_plan(cells: Sequence[PlannedCell]) -> None:
     """Without rich's tables, which would take longer than the planning of a thousand cells."""
     notes, width = dict[str, int](), max((len(cell.id) for cell in cells), default=4)
-    is_terminal, lines = new_console().color_system is not None, [f"{'Cell':{width}}  Prediction"]
+    in_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
+    lines = [f"{'Cell':{width}}  Prediction"]
     for cell in cells:
         *reasons, last = cell.reasons
         # In a long plan, only where the words alone would not be enough to write it.
         is_needed = len(cells) <= FEW_CELLS or re.search(r"(?m)^(index|workaround):", cell.suggested_matrix or "")
         marks = mark(notes, [*reasons, with_matrix(last, cell.suggested_matrix if is_needed else None)])
         word = f"{cell.prediction:12}"
-        lines.append(f"{cell.id:{width}}  {PREDICTED[cell.prediction].render(word) if is_terminal else word}  {marks}")
+        word = click.style(word, **PREDICTED[cell.prediction]) if in_colour else word
+        lines.append(f"{cell.id:{width}}  {word}  {marks}")
     lines += ["", *(plain(f"[{number}] {note}") for note, number in notes.items())]
     print(*lines, f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}, predicted only: nothing was run.", sep="\n")
 

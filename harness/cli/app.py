@@ -1,31 +1,37 @@
 """The commands. Imports wait until a command runs, which keeps --help quick."""
 
+import atexit
+import gc
 import io
 import json
 import signal
 import sys
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 import harness
 from harness.cli import use
-from harness.cli.flags import Json, Offline, Soak, Strict, TryFixes, with_options
+from harness.cli.flags import ALWAYS_OFFLINE, JSON, PATH, Sectioned, flag, with_options
 from harness.domain.errors import GpumatrixError, HostError, InputError, StackError
 from harness.domain.execution import plain
 from harness.domain.options import Options
 
 EXIT_CODES = {InputError: 2, StackError: 1}
+STRICT = flag("--strict", "Also exit 1 on partial, a cell not run or an unexpected pass.")
+PRUNE = flag("--prune", "Drop each image after its cells, to save disk.")
 
-app = typer.Typer(
-    help="Does this GPU, driver and software stack train and generate correctly, and how fast?",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+
+class Commands(click.Group):
+    command_class = Sectioned
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use, not of the alphabet
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+def app() -> None:
+    """Does this GPU, driver and software stack train and generate correctly, and how fast?"""
 
 
 def _print_json(**document: object) -> None:
@@ -33,7 +39,9 @@ def _print_json(**document: object) -> None:
 
 
 @app.command()
-def doctor(offline: Offline = False, as_json: Json = False) -> None:
+@ALWAYS_OFFLINE
+@JSON
+def doctor(as_json: bool) -> None:
     """Check this host, and say how to mend it. It only reads."""
     from harness.cli.advice import show_checkup
 
@@ -42,15 +50,14 @@ def doctor(offline: Offline = False, as_json: Json = False) -> None:
         _print_json(**checkup.model_dump(mode="json"))
     else:
         show_checkup(checkup)
-    raise typer.Exit(int(any(problem.blocks for problem in checkup.findings)))
+    sys.exit(int(any(problem.blocks for problem in checkup.findings)))
 
 
 @app.command()
-def init(
-    file: Annotated[Path, typer.Option("--file", "-f", help="Where to write it.")] = Path("matrix.yaml"),
-    offline: Offline = False,
-    as_json: Json = False,
-) -> None:
+@flag("--file -f", "Where to write it. Default: matrix.yaml.", "FILE", type=PATH, default="matrix.yaml")
+@ALWAYS_OFFLINE
+@JSON
+def init(file: Path, as_json: bool) -> None:
     """Write a matrix that suits this host. It never overwrites one."""
     written = harness.init(file)
     if as_json:
@@ -60,15 +67,14 @@ def init(
 
 
 @app.command()
-def explain(
-    log: Annotated[Path, typer.Argument(help="The log; - is standard input.", metavar="LOG")],
-    device: Annotated[str | None, typer.Option(help="The card that it ran on, or auto.", metavar="NAME")] = None,
-    driver: Annotated[str | None, typer.Option(help="The driver that it ran on.", metavar="VERSION")] = None,
-    os: Annotated[str | None, typer.Option(help="The system that it ran on.", metavar="linux|windows")] = None,
-    offline: Offline = False,
-    as_json: Json = False,
-) -> None:
-    """Name the cause and the fix of a failure log."""
+@click.argument("log", type=PATH)
+@flag("--device", "The card that it ran on, or auto.", "NAME")
+@flag("--driver", "The driver that it ran on.", "VERSION")
+@flag("--os", "The system that it ran on.", "linux|windows")
+@ALWAYS_OFFLINE
+@JSON
+def explain(log: Path, device: str | None, driver: str | None, os: str | None, as_json: bool) -> None:
+    """Name the cause and the fix of a failure log. As LOG, - is standard input."""
     from harness.cli.advice import show_diagnosis
     from harness.jobs.explain import read_text
 
@@ -80,13 +86,14 @@ def explain(
 
 
 @app.command()
-@with_options()
-def plan(options: Options, as_json: Json = False) -> None:
+@JSON
+@with_options
+def plan(options: Options, as_json: bool) -> None:
     """List the cells with predictions. Needs no engine, network or GPU."""
     from harness.cli.advice import show_plan
-    from harness.cli.display import Display
+    from harness.cli.text import Remarks
 
-    cells = harness.plan(options, progress=Display())
+    cells = harness.plan(options, progress=Remarks())
     if as_json:
         _print_json(cells=[cell.model_dump(mode="json") for cell in cells])
     else:
@@ -104,31 +111,36 @@ def _try_cells(on_device: bool, options: Options, strict: bool, as_json: bool) -
         _print_json(cells=[result.model_dump(mode="json") for result in results], report=page)
     else:
         show_results(results, page)
-    raise typer.Exit(exit_code(results, strict))
+    sys.exit(exit_code(results, strict))
 
 
 @app.command()
-@with_options()
-def build(options: Options, strict: Strict = False, as_json: Json = False) -> None:
+@PRUNE
+@STRICT
+@JSON
+@with_options
+def build(options: Options, strict: bool, as_json: bool) -> None:
     """Build the images and check what they load. Needs no GPU."""
     _try_cells(False, options, strict, as_json)
 
 
 @app.command()
-@with_options()
-def run(
-    options: Options, soak: Soak = None, try_fixes: TryFixes = False, strict: Strict = False, as_json: Json = False
-) -> None:
+@flag("--soak", "Also train under load this long, such as 10m.", "TIME")
+@flag("--try-fixes", "Retry a failed cell with the known remedies.")
+@PRUNE
+@STRICT
+@JSON
+@with_options
+def run(options: Options, strict: bool, as_json: bool) -> None:
     """Build, check and benchmark the cells that this host has devices for."""
-    _try_cells(True, replace(options, soak=soak, try_fixes=try_fixes), strict, as_json)
+    _try_cells(True, options, strict, as_json)
 
 
 @app.command()
-def report(
-    out: Annotated[Path, typer.Option(help="The folder that holds results/.", metavar="DIR")] = Path("reports"),
-    offline: Offline = False,
-    as_json: Json = False,
-) -> None:
+@flag("--out", "The folder that holds results/. Default: reports.", "DIR", type=PATH, default="reports")
+@ALWAYS_OFFLINE
+@JSON
+def report(out: Path, as_json: bool) -> None:
     """Render the stored results as index.html."""
     from harness.cli.display import Display
 
@@ -140,8 +152,9 @@ def report(
 
 
 @app.command()
-@with_options()
-def dockerfile(options: Options, as_json: Json = False) -> None:
+@JSON
+@with_options
+def dockerfile(options: Options, as_json: bool) -> None:
     """Export each image's context, for plain `docker build`."""
     from harness.cli.display import live_progress
 
@@ -159,11 +172,10 @@ app.command("exec", context_settings={"allow_interspersed_args": False})(use.exe
 
 
 @app.command()
-def clean(
-    downloads: Annotated[bool, typer.Option("--downloads", help="Also the cached wheels, pins and weights.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
-    as_json: Json = False,
-) -> None:
+@flag("--downloads", "Also the cached wheels, pins and weights.")
+@flag("--dry-run", "Only list what would go.")
+@JSON
+def clean(downloads: bool, dry_run: bool, as_json: bool) -> None:
     """Remove the containers, images, volumes, environments and tokens that gpumatrix made. Results stay."""
     from harness.cli.display import live_progress
 
@@ -178,6 +190,8 @@ def clean(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # nor is there any use in collecting on the way out
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a quoted log may hold what a Windows code page cannot
     # Stop as on Ctrl-C, so that containers are removed. Under nohup, a hang-up stays ignored.
@@ -185,7 +199,12 @@ def main() -> None:
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
-        app(prog_name="gpumatrix")
+        sys.exit(app(prog_name="gpumatrix", standalone_mode=False))
+    except click.ClickException as mistake:
+        mistake.show()
+        sys.exit(mistake.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(use.INTERRUPTED)
     except (GpumatrixError, OSError) as raised:
         error = raised if isinstance(raised, GpumatrixError) else HostError(str(raised), "Check the path and the disk.")
         print(plain(f"error: {error.cause}\n  fix: {error.fix}"), file=sys.stderr)

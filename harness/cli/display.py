@@ -1,6 +1,5 @@
 """Live progress on standard error, and the closing tables on standard output."""
 
-import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,10 +10,11 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from harness.cli.text import finding_text, mark
 from harness.domain.execution import plain
 from harness.domain.progress import Progress
-from harness.domain.result import PASSING, Finding, Result
-from harness.report.wording import STATUSES, contradicts, rate, scaling, skips, soak_summary
+from harness.domain.result import PASSING, Benchmark, Result
+from harness.report.wording import STATUSES, contradicts, rate, scaling, skips, soak_summary, timing_notes
 from harness.results.privacy import scrub
 
 NOISY = 0.1
@@ -103,29 +103,16 @@ def _print_with_notes(table: Table, notes: dict[str, int], closing: str) -> None
     console.print(closing, soft_wrap=True)
 
 
-def mark(notes: dict[str, int], texts: Sequence[str]) -> str:
-    return " ".join(f"[{notes.setdefault(text, len(notes) + 1)}]" for text in texts)
-
-
-def with_matrix(text: str, matrix: str | None) -> str:
-    return f"{text}\n\n{textwrap.indent(matrix, '    ')}" if matrix else text
-
-
-def finding_text(finding: Finding) -> str:
-    is_news = finding.quote and finding.quote not in finding.cause
-    lines = [
-        finding.cause,
-        *([f"Log: {finding.quote}"] if is_news else []),
-        *([f"Fix: {finding.fix}"] if finding.fix else []),
-    ]
-    return with_matrix("\n".join(lines).replace("\n", "\n    "), finding.matrix)
+def _speed(benchmark: Benchmark) -> str:
+    share = f" ({benchmark.share_of_limit:.0%})" if benchmark.share_of_limit else ""
+    return rate(benchmark.tokens_per_second) + share
 
 
 def show_results(results: Sequence[Result], report: str) -> None:
     speeds = ("train", "generate") if any(result.benchmarks for result in results) else ()
     table, notes = _table("Cell", "Status", *(f"{name}/s" for name in speeds), ""), dict[str, int]()
     for result in results:
-        rates = {benchmark.name: rate(benchmark.tokens_per_second) for benchmark in result.benchmarks}
+        rates = {benchmark.name: _speed(benchmark) for benchmark in result.benchmarks}
         texts = list(map(finding_text, result.findings))
         if contradicts(result):
             texts.append(f"The prediction was {result.prediction}, and the run outranks it: {result.reasons[0]}")
@@ -134,9 +121,12 @@ def show_results(results: Sequence[Result], report: str) -> None:
         if result.status in (*PASSING, "built"):
             texts += skips(result) + [scaling(each) for each in result.benchmarks if each.scaling_efficiency]
         texts += ["Soak: " + " ".join(soak_summary(result.soak))] if result.soak else []
+        texts += timing_notes(result)
+        texts += [f"Compiling took {each.compile_seconds:.0f} s." for each in result.benchmarks if each.compile_seconds]
         if any(benchmark.spread > NOISY for benchmark in result.benchmarks):
             texts.append(f"The timed rounds differ by over {NOISY:.0%}: something else may be using the machine.")
         if result.benchmarks and result.weights == "seeded":
             texts.append(f"The {result.profile} profile, with seeded weights.")
         table.add_row(result.id, _status(result), *(rates.get(name, "") for name in speeds), mark(notes, texts))
-    _print_with_notes(table, notes, ("Speeds are in tokens per second. " if speeds else "") + f"Report: {report}")
+    units = "Speeds are in tokens per second, and as shares of the device's own limit. " if speeds else ""
+    _print_with_notes(table, notes, f"{units}Report: {report}")

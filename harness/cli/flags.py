@@ -1,72 +1,78 @@
-"""The flags that select cells, declared once for every command that takes them."""
+"""Flags that several commands take, declared once."""
 
 import functools
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import fields
+from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from harness.domain.options import Options
 
-AXES = "Axes (repeatable; they replace the file's)"
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Strict = Annotated[bool, typer.Option("--strict", help="Also exit 1 on partial, a cell not run or an unexpected pass.")]
-TryFixes = Annotated[bool, typer.Option("--try-fixes", help="Retry a failed cell with the known remedies.")]
-Offline = Annotated[bool, typer.Option("--offline", hidden=True)]  # for the commands that always are
-Soak = Annotated[str | None, typer.Option(help="Also train under load this long, such as 10m.", metavar="TIME")]
-
-
-def _axis(description: str, metavar: str = "VERSION") -> Any:
-    return Annotated[list[str] | None, typer.Option(help=description, metavar=metavar, rich_help_panel=AXES)]
-
-
-SHARED: dict[str, Any] = {
-    "file": Annotated[Path | None, typer.Option("--file", "-f", help="The matrix; matrix.yaml if it exists.")],
-    "only": Annotated[list[str] | None, typer.Option(help="Only the cells whose id matches.", metavar="GLOB")],
-    "device": _axis("cpu, auto or a card's name.", "NAME"),
-    "torch": _axis("Such as 2.8.0."),
-    "cuda": _axis("Such as 12.8."),
-    "cudnn": _axis("Such as 9.10, or bundled."),
-    "rocm": _axis("Such as 7.2."),
-    "musa": _axis("Such as 4.2.0."),
-    "python": _axis("Such as 3.11."),
-    "driver": Annotated[str | None, typer.Option(help="The driver that the cells are for.", metavar="VERSION")],
-    "os": Annotated[str | None, typer.Option(help="The system that the cells are for.", metavar="linux|windows")],
-    "runner": Annotated[str, typer.Option(help="auto, docker, venv or current.", metavar="NAME")],
-    "profile": Annotated[str, typer.Option(help="standard (GPT-2 124M) or quick (a small model).", metavar="NAME")],
-    "base_image": Annotated[str | None, typer.Option(help="Any glibc image with Python.", metavar="IMAGE")],
-    "offline": Annotated[bool, typer.Option("--offline", help="Download nothing.")],
-    "force": Annotated[bool, typer.Option("--force", help="Try incompatible cells too.")],
-    "out": Annotated[Path | None, typer.Option(help="Default: reports; for dockerfile, context.", metavar="DIR")],
-}
-
-
 Command = Callable[..., None]
+PATH = click.Path(path_type=Path, readable=False)  # a command says better what is wrong with one
+AXES = "Axes (repeatable; they replace the file's)"
 
 
-def with_options(more: Mapping[str, Any] | None = None) -> Callable[[Command], Command]:
-    """Show typer the shared flags in place of the command's first parameter, and pass them to it as Options.
+class Flag(click.Option):
+    def __init__(self, names: list[str], section: str = "Options", **settings: Any) -> None:
+        super().__init__(names, **settings)
+        self.section = section
 
-    `more`: further flags by name, each None unless it is given, for the command's **settings.
-    """
 
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def wrapper(**values: Any) -> None:
-            given = {name: values.pop(name) for name in SHARED}
-            command(Options(**{name: value for name, value in given.items() if value is not None}), **values)
+class Sectioned(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = [(getattr(one, "section", "Options"), one.get_help_record(ctx)) for one in self.get_params(ctx)]
+        for section, found in groupby(sorted(rows, key=lambda row: row[0] != "Options"), key=lambda row: row[0]):
+            with formatter.section(section):
+                formatter.write_dl([record for _, record in found if record])
 
-        keyword, own = inspect.Parameter.KEYWORD_ONLY, list(inspect.signature(command).parameters.values())[1:]
-        defaults = {name: None if value == () else value for name, value in vars(Options()).items()}
-        parameters = [parameter.replace(kind=keyword) for parameter in own if parameter.kind != parameter.VAR_KEYWORD]
-        parameters += [
-            inspect.Parameter(name, keyword, default=defaults.get(name), annotation=annotation)
-            for name, annotation in {**(more or {}), **SHARED}.items()
-        ]
-        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return wrapper
 
-    return decorate
+def flag(names: str, text: str, metavar: str | None = None, **settings: Any) -> Callable[[Command], Command]:
+    """Without a `metavar`, a switch."""
+    kind = {"metavar": metavar} if metavar else {"is_flag": True}
+    return click.option(*names.split(), cls=Flag, help=text, **kind, **settings)
+
+
+def together(*flags: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(flags), command)
+
+
+def _axis(name: str, text: str, metavar: str = "VERSION") -> Callable[[Command], Command]:
+    return flag(f"--{name}", text, metavar, multiple=True, section=AXES)
+
+
+JSON = flag("--json as_json", "Print one JSON document.")
+ALWAYS_OFFLINE = flag("--offline", "", hidden=True, expose_value=False)
+SHARED = together(
+    flag("--file -f", "The matrix; matrix.yaml if it exists.", "FILE", type=PATH),
+    flag("--only", "Only the cells whose id matches.", "GLOB", multiple=True),
+    flag("--driver", "The driver that the cells are for.", "VERSION"),
+    flag("--os", "The system that the cells are for.", "linux|windows"),
+    flag("--runner", "auto (the default), docker, venv or current.", "NAME"),
+    flag("--profile", "standard (the default; GPT-2 124M) or quick (a small model).", "NAME"),
+    flag("--base-image", "Any glibc image with Python.", "IMAGE"),
+    flag("--offline", "Download nothing."),
+    flag("--force", "Try incompatible cells too."),
+    flag("--out", "Default: reports; for dockerfile, context.", "DIR", type=PATH),
+    _axis("device", "cpu, auto or a card's name.", "NAME"),
+    _axis("torch", "Such as 2.8.0."),
+    _axis("cuda", "Such as 12.8."),
+    _axis("cudnn", "Such as 9.10, or bundled."),
+    _axis("rocm", "Such as 7.2."),
+    _axis("musa", "Such as 4.2.0."),
+    _axis("python", "Such as 3.11."),
+)
+
+
+def with_options(command: Command) -> Command:
+    """Add the shared flags, and pass every flag that is a field of Options in one, as the first argument."""
+
+    @functools.wraps(command)
+    def wrapper(**values: Any) -> None:
+        given = {field.name: values.pop(field.name, None) for field in fields(Options)}
+        command(Options(**{name: value for name, value in given.items() if value is not None}), **values)
+
+    return SHARED(wrapper)

@@ -37,6 +37,14 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """By anyone, at one moment. None: the vendor does not tell."""
+
+    busy_share: float | None = None
+    processes: int | None = None  # that compute on it
+
+
+@dataclass(frozen=True)
 class PassThrough:
     """What a container needs to reach the cell's cards, and no other."""
 

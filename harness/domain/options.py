@@ -25,6 +25,7 @@ class Options:
     profile: str = "standard"
     offline: bool = False
     force: bool = False
+    prune: bool = False
     soak: str | None = None
     try_fixes: bool = False
     verify: bool = False

@@ -29,3 +29,13 @@ class Progress:
 
     def finished(self, result: "Result") -> None:
         """A cell's result, already stored."""
+
+
+class Aside(Progress):
+    """For work beside that which is being shown: only the lines that stay get through."""
+
+    def __init__(self, shown: Progress) -> None:
+        self.shown = shown
+
+    def say(self, text: str) -> None:
+        self.shown.say(text)

@@ -12,7 +12,7 @@ PASSING: tuple[Status, ...] = ("pass", "workaround", "partial")
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class PlannedCell(Record):
@@ -75,6 +75,17 @@ class Benchmark(Record):
     cards: int = 1
     card: int | None = None  # which of several ran alone
     scaling_efficiency: float | None = None  # the speed as a share of the cards' own speeds added up
+    matmul_flops_per_second: PositiveFloat | None = None  # this and the next: the device's own, between the rounds
+    bandwidth_bytes_per_second: PositiveFloat | None = None
+    limit_tokens_per_second: PositiveFloat | None = None  # if the work ran at those rates
+    bound: Literal["matmul", "memory"] | None = None  # which of them sets the limit
+    share_of_limit: float | None = None
+    first_token_seconds: float | None = None
+    compile_seconds: float | None = None  # not part of any round
+    attention: str | None = None  # the kernel
+    graph: bool = False
+    fallbacks: list[str] = []  # each fast path that a GPU did without, and why
+    other_use: str | None = None  # what else was seen to use the device
 
 
 class SoakRound(Record):
@@ -148,3 +159,7 @@ class Result(Record):
     soak: Soak | None = None
     sample: str | None = None
     reproduce: str
+
+    def outcomes(self, check: str) -> set[str]:
+        """Of that check, over all the cards."""
+        return {each.outcome for each in self.checks if each.name.partition(" on card ")[0] == check}

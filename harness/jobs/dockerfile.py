@@ -77,6 +77,8 @@ def _write(recipe: Recipe, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as name:
         staging = Path(name).absolute()
         for layer in recipe.layers:
+            if layer.pins:
+                recipe.wheelhouse.fetch(layer.name, layer.pins, recipe.index)()
             recipe.stage(layer, staging, copy=True)
         (staging / "Dockerfile").write_text(recipe.dockerfile, encoding="utf-8", newline="\n")
         for path in list(staging.iterdir()):

@@ -17,7 +17,7 @@ from harness.domain.result import Result, Soak, StoredSettings
 from harness.results.evidence import Facts
 from harness.results.privacy import host_id, public_env, scrub
 from harness.results.verdict import Verdict
-from harness.runners.runner import Environment, Launch, workload_hash
+from harness.runners.runner import Environment, Footprint, Launch, workload_hash
 
 SELECTING = ("device", "python", "torch", "cuda", "cudnn", "rocm", "musa", "driver", "os", "base_image")
 
@@ -31,9 +31,11 @@ class Attempt:
     forecast: Forecast
     log: Log
     verdict: Verdict = field(default_factory=lambda: Verdict("error"))
+    is_over: bool = False  # it has its verdict
     stage: str = "build"
     cards: list[Card] = field(default_factory=list)
     runner: str | None = None
+    footprint: Footprint = field(default_factory=Footprint)
     environment: Environment | None = None
     launch: Launch | None = None
     facts: Facts = field(default_factory=Facts)

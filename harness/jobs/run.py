@@ -1,32 +1,25 @@
-"""`run` and `build`: take each cell through its stages, and store its result before the next begins."""
+"""`run` and `build`: check the disk, build a few images at once, then give their cells the machine one at a time."""
 
-import traceback
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from harness.advice.clues import Clues
-from harness.builds.weights import published_weights
-from harness.domain.cell import NO_TORCH, Cell
-from harness.domain.errors import GpumatrixError, HostError, StackError
-from harness.domain.execution import Log
+from harness.domain.crew import crew_at_work
 from harness.domain.options import Options
-from harness.domain.progress import Progress
-from harness.domain.result import Finding, Result
-from harness.jobs.admission import assign_cards, other_system, refuse_unsupported
-from harness.jobs.plan import Plan, make_plan
+from harness.domain.progress import Aside, Progress
+from harness.domain.result import Result
+from harness.jobs.disk import Pruner, refuse_without_room
+from harness.jobs.plan import make_plan
 from harness.jobs.record import Attempt, make_result, reproduce_command
 from harness.jobs.report import render_report
 from harness.jobs.retry import Retries
-from harness.results.architectures import with_architectures
-from harness.results.evidence import read_evidence
-from harness.results.explanation import explained, failure_lines
+from harness.jobs.stages import Stages
 from harness.results.privacy import scrub
 from harness.results.store import results_folder, save
-from harness.results.verdict import Verdict, judge
 from harness.runners.choice import Runners
-from harness.runners.runner import Launch
-from harness.vendors.monitor import readings, state_over
+
+IMAGES_AT_ONCE = 3  # more would only queue for the disk, and put the first result off
 
 
 def run(options: Options, *, progress: Progress | None = None) -> list[Result]:
@@ -41,108 +34,100 @@ def build(options: Options, *, progress: Progress | None = None) -> list[Result]
 
 def _drive(command: str, options: Options, progress: Progress) -> list[Result]:
     plan = make_plan(options, progress, to_run=command == "run")
-    folder = results_folder(options.output_folder)
-    driver = Driver(command == "run", options, plan, Runners(options.runner, options.offline), progress)
-    results: list[Result] = []
-
-    def store(attempt: Attempt) -> Result:
-        reproduce = reproduce_command(command, options, plan.file, attempt.planned.id, attempt.runner)
-        result = make_result(attempt, reproduce)
-        save(folder, result, scrub(attempt.log.text(), attempt.planned.settings.env))
-        return result
-
+    stages = Stages(command == "run", options, plan, Runners(options.runner, options.offline), progress)
+    walk = Walk(command, stages, results_folder(options.output_folder))
     try:
-        for number, cell in enumerate(plan.cells, 1):
-            progress.starting(f"[{number}/{len(plan.cells)}] {cell.id}")
-            attempt, mended = driver.attempt(cell), None
-            try:
-                if options.try_fixes and attempt.verdict.status == "fail" and attempt.cards and cell.expect != "fail":
-                    mended = Retries(attempt, plan.cards, driver.attempt, progress).search()
-            finally:  # the failure is evidence too, whatever becomes of the retries
-                result = store(attempt)
-            results.append(store(mended) if mended else result)
-            progress.finished(results[-1])
+        walk.all_cells()
     finally:  # after Ctrl-C too, so that the page holds what was done
         progress.starting("rendering the report")
         render_report(options.output_folder, progress=progress)
-    return results
+    return [walk.results[cell.id] for cell in plan.cells]
 
 
 @dataclass
-class Driver:
-    on_device: bool
-    options: Options
-    plan: Plan
-    runners: Runners
-    progress: Progress
+class Walk:
+    command: str
+    stages: Stages
+    folder: Path
+    results: dict[str, Result] = field(default_factory=dict)
+    titles: dict[str, str] = field(default_factory=dict)
 
-    def attempt(self, cell: Cell) -> Attempt:
-        attempt = Attempt(cell, cell, self.plan.forecast(cell), Log(self.progress))
-        verdict = self._contain(attempt, attempt.log)
-        attempt.log.write(failure_lines(verdict))
-        on_gpu = any(card.vendor != "cpu" for card in attempt.cards)
-        attempt.verdict = explained(verdict, attempt.log.text(), self._clues(attempt), attempt.forecast, on_gpu)
-        return attempt
+    def all_cells(self) -> None:
+        stages, cells, attempts = self.stages, self.stages.plan.cells, []
+        self.titles = {cell.id: f"[{number}/{len(cells)}] {cell.id}" for number, cell in enumerate(cells, 1)}
+        for cell in cells:
+            stages.progress.starting(self.titles[cell.id])
+            attempts.append(stages.begin(cell))
+            stages.take(attempts[-1], stages.measure)
+            self._finish_those_over(attempts[-1:])
+        if stages.options.prune:
+            for image in Pruner(stages).one_by_one(attempts):
+                self._work_on(image)
+        else:
+            refuse_without_room(stages, attempts)
+            self._finish_those_over(attempts)
+            for group in _groups([attempt for attempt in attempts if not attempt.is_over]):
+                self._work_on(group)
 
-    def _clues(self, attempt: Attempt) -> Clues:
-        question, code = attempt.forecast.question, tuple(attempt.facts.architectures or ())
-        stack = question.stack if question.is_official else None
-        return Clues(self.plan.circumstances, attempt.planned.device, question.driver, stack, code)
+    def _work_on(self, attempts: Sequence[Attempt]) -> None:
+        """The crew has ended before any cell runs on a device, so nothing of ours disturbs a benchmark."""
+        stages = self.stages
+        steps = (stages.build,) if stages.on_device else (stages.build, stages.check)
+        with crew_at_work() as crew:
+            firsts = {attempt.planned.image_key: attempt for attempt in reversed(attempts)}
+            others = [attempt for attempt in attempts[1:] if attempt is firsts[attempt.planned.image_key]]
+            for attempt in others:
+                attempt.log.progress = Aside(stages.progress)
+            beside = {id(attempt): crew.beside(partial(stages.take, attempt, *steps)) for attempt in others}
+            for attempt in attempts:
+                self._show(attempt)
+                beside[id(attempt)].result() if id(attempt) in beside else stages.take(attempt, *steps)
+                if not stages.on_device:  # otherwise a retry could benchmark beside the crew
+                    self._finish_those_over([attempt])
+        for attempt in attempts:
+            self._show(attempt)
+            stages.take(attempt, stages.check)
+            self._finish_those_over([attempt])
 
-    def _contain(self, attempt: Attempt, log: Log) -> Verdict:
-        """One bad cell never stops the others."""
+    def _show(self, attempt: Attempt) -> None:
+        self.stages.progress.starting(self.titles[attempt.planned.id])
+        attempt.log.progress = self.stages.progress
+
+    def _finish_those_over(self, attempts: Sequence[Attempt]) -> None:
+        for attempt in attempts:
+            if attempt.is_over and attempt.planned.id not in self.results:
+                self._show(attempt)
+                self._finish(attempt)
+
+    def _finish(self, attempt: Attempt) -> None:
+        stages, cell, mended = self.stages, attempt.planned, None
         try:
-            return self._try(attempt, log)
-        except GpumatrixError as error:
-            failure = error
-        except OSError as error:
-            failure = HostError(str(error), "Check the disk's free space and the folder's permissions.")
-        except Exception as error:
-            log.write(traceback.format_exc())
-            failure = HostError(f"Unexpected {error!r}", "This is a fault in gpumatrix; please report it with the log.")
-        log.write(f"{failure.cause}\n")
-        finding = Finding(cause=failure.cause, fix=failure.fix)
-        return Verdict("fail" if isinstance(failure, StackError) else "error", attempt.stage, [finding])
+            if (
+                stages.options.try_fixes
+                and attempt.verdict.status == "fail"
+                and attempt.cards
+                and cell.expect != "fail"
+            ):
+                mended = Retries(attempt, stages.plan.cards, stages.attempt, stages.progress).search()
+        finally:  # the failure is evidence too, whatever becomes of the retries
+            result = self._store(attempt)
+        self.results[cell.id] = self._store(mended) if mended else result
+        stages.progress.finished(self.results[cell.id])
 
-    def _try(self, attempt: Attempt, log: Log) -> Verdict:
-        planned, forecast = attempt.cell, attempt.forecast
-        if forecast.prediction == "incompatible" and not self.options.force:
-            return Verdict("incompatible", findings=[forecast.finding])
-        if elsewhere := other_system(self.options.os):
-            return Verdict("untested", findings=[elsewhere])
-        if self.on_device:
-            found = assign_cards(planned, self.plan.cards)
-            if isinstance(found, Finding):
-                return Verdict("untested", findings=[found])
-            attempt.cards = found
-        soak_seconds = self.plan.soak_seconds if self.on_device else 0
-        refuse_unsupported(planned, to_judge=True, soak=bool(soak_seconds))
+    def _store(self, attempt: Attempt) -> Result:
+        options, file = self.stages.options, self.stages.plan.file
+        result = make_result(
+            attempt, reproduce_command(self.command, options, file, attempt.planned.id, attempt.runner)
+        )
+        save(self.folder, result, scrub(attempt.log.text(), attempt.planned.settings.env))
+        return result
 
-        runner = self.runners.choose(planned, log)
-        attempt.runner = runner.name
-        attempt.cell = cell = runner.accept(planned, log)
-        attempt.environment = runner.prepare(cell, planned.image_key in self.plan.compiling, log)
 
-        attempt.stage = "run"
-        profile = self.options.profile if self.on_device and cell.stack.torch != NO_TORCH else None
-        weights = self._weights if profile == "standard" else None
-        if isinstance(weights, HostError):
-            raise weights
-        attempt.launch = launch = Launch(cell, attempt.cards, profile, weights, soak_seconds)
-        log.step("starting the checks")
-        with readings(launch.cards, lambda: log.check == "soak") as taken:
-            execution = runner.execute(attempt.environment, launch, log)
-        evidence = read_evidence(execution.events)
-        attempt.facts, attempt.soak = evidence.facts, evidence.soak([state_over(own) for own in taken])
-        verdict = judge(launch, execution, evidence, self._clues(attempt))
-        return with_architectures(verdict, forecast, evidence.facts.architectures)
-
-    @cached_property
-    def _weights(self) -> Path | HostError | None:
-        try:
-            weights = published_weights(self.options.offline, self.progress)
-        except HostError as error:
-            return error
-        if weights is None:
-            self.progress.say("The published weights are not cached, so --offline runs a seeded 124M model.")
-        return weights
+def _groups(attempts: Sequence[Attempt]) -> Iterator[list[Attempt]]:
+    group: list[Attempt] = []
+    for attempt in attempts:
+        if len({one.planned.image_key for one in (*group, attempt)}) > IMAGES_AT_ONCE:
+            yield group
+            group = []
+        group.append(attempt)
+    yield group

@@ -86,6 +86,7 @@ class Session:
             "verified_on": result.device_name.split(PLUS) if result and result.device_name else [],
             "precision": self.precision,
             "compile": cell.settings.compile,
+            "graph": result.outcomes(f"graph[{self.precision}]") == {"passed"} if result else False,
             "model": {name: self.share(f"model/{name}", path) for name, path in model.files.items()},
         }
 

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from harness.domain.cell import LABELS, PLUS
 from harness.domain.result import Result
 from harness.domain.versions import parts
-from harness.report.wording import STATUSES, contradicts, rate, scaling, soak_summary
+from harness.report.wording import STATUSES, against_limit, contradicts, rate, scaling, soak_summary, timing_notes
 from harness.results.latest import latest
 from harness.results.store import Stored
 
@@ -79,6 +79,7 @@ def render_page(stored: list[Stored]) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"rate": rate, "scaling": scaling, "soak_summary": soak_summary}
+    templates.filters |= {"against_limit": against_limit, "timing_notes": timing_notes}
     templates.tests["contradicted"] = contradicts
     return templates.get_template("index.html.j2").render(
         columns=list(table.columns),

@@ -51,6 +51,31 @@ def scaling(benchmark: Benchmark) -> str:
     return f"Scaling efficiency {share:.0%}: {benchmark.cards} cards do the work of {share * benchmark.cards:.2f}."
 
 
+def against_limit(benchmark: Benchmark) -> str:
+    """For one with a `share_of_limit`."""
+    flops, bandwidth = benchmark.matmul_flops_per_second, benchmark.bandwidth_bytes_per_second
+    if benchmark.bound == "memory":
+        limit = "memory bandwidth" + (f" of {rate(bandwidth / 1e9)} GB/s" if bandwidth else "")
+    else:
+        limit = "matrix-product rate" + (f" of {rate(flops / 1e9)} GFLOP/s" if flops else "")
+    owner = "device's" if benchmark.cards == 1 else "cards'"
+    return f"{benchmark.share_of_limit or 0:.0%} of the {owner} {limit}"
+
+
+def timing_notes(result: Result) -> list[str]:
+    """What bears on the figures: each fast path done without, accumulation, and other use of the device."""
+    notes = []
+    for benchmark in result.benchmarks:
+        notes += [f"{benchmark.name} ran {fallback}." for fallback in benchmark.fallbacks]
+        if benchmark.accumulation > 1:
+            notes.append(f"{benchmark.name} accumulated over {benchmark.accumulation} slices: the card is too small.")
+    disturbed = [benchmark for benchmark in result.benchmarks if benchmark.other_use]
+    if disturbed:
+        names = ", ".join(dict.fromkeys(benchmark.name for benchmark in disturbed))
+        notes.append(f"Something else was using the device during {names}: {disturbed[-1].other_use}.")
+    return list(dict.fromkeys(notes))
+
+
 def soak_summary(soak: Soak) -> list[str]:
     lines = [
         f"{len(soak.rounds)} rounds in {soak.rounds[-1].at_seconds:.0f} s; the speed drifted by {soak.drift:+.1%}."

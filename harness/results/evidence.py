@@ -42,10 +42,22 @@ class Evidence:
 
 
 def with_scaling(benchmark: Benchmark, earlier: list[Benchmark]) -> Benchmark:
-    alone = [other.tokens_per_second for other in earlier if other.name == f"{benchmark.name}-alone"]
-    if len(alone) != benchmark.cards or not sum(alone):
+    """Cards together have the sum of their own limits, and fall back as each does."""
+    alone = [other for other in earlier if other.name == f"{benchmark.name}-alone"]
+    speed, limits = sum(one.tokens_per_second for one in alone), [one.limit_tokens_per_second or 0 for one in alone]
+    if len(alone) != benchmark.cards or not speed:
         return benchmark
-    return benchmark.model_copy(update={"scaling_efficiency": benchmark.tokens_per_second / sum(alone)})
+    together: dict[str, object] = {
+        "scaling_efficiency": benchmark.tokens_per_second / speed,
+        "fallbacks": list(dict.fromkeys(fallback for one in alone for fallback in one.fallbacks)),
+    }
+    limit = {"limit_tokens_per_second": sum(limits), "bound": alone[0].bound} if all(limits) else {}
+    return benchmark.model_copy(update=together | limit)
+
+
+def with_share(benchmark: Benchmark) -> Benchmark:
+    limit = benchmark.limit_tokens_per_second
+    return benchmark.model_copy(update={"share_of_limit": benchmark.tokens_per_second / limit if limit else None})
 
 
 def read_evidence(events: str) -> Evidence:
@@ -72,9 +84,8 @@ def read_evidence(events: str) -> Evidence:
                         "tokens_per_second": event["tokens"] / statistics.median(rounds),
                         "spread": statistics.stdev(rounds) / statistics.mean(rounds),
                     }
-                    evidence.benchmarks.append(
-                        with_scaling(Benchmark.model_validate(event | figures), evidence.benchmarks)
-                    )
+                    benchmark = with_scaling(Benchmark.model_validate(event | figures), evidence.benchmarks)
+                    evidence.benchmarks.append(with_share(benchmark))
                 case "claims":
                     names[event["card"]] = str(event["name"])
                     evidence.facts = evidence.facts.model_copy(update={"device_name": PLUS.join(names.values())})

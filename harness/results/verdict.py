@@ -16,7 +16,7 @@ from harness.runners.runner import Launch
 
 # Green needs these to have passed, not merely nothing to have failed.
 FOR_BUILT = ("import", "libraries")
-ANSWERS = ("logits", "loss", "gradients", "training", "generation", "cache", "attention", "convolution")
+ANSWERS = ("logits", "loss", "gradients", "training", "generation", "cache", "batch", "attention", "convolution")
 SIGNALS = {132: "an illegal instruction", 134: "an abort", 135: "a bus error", 139: "a segmentation fault"}
 STOPPED_FROM_OUTSIDE = (129, 130, 137, 143)
 

@@ -14,7 +14,7 @@ from harness.domain.versions import covers
 from harness.runners.installed import cudnn_wheel, installed_stack
 from harness.runners.local import refuse_settings
 from harness.runners.on_host import OnHost
-from harness.runners.runner import Environment
+from harness.runners.runner import Environment, Footprint
 
 MODULES, MODEL_MODULES = ("pytest", "pytest_benchmark"), ("torch", "numpy", "tiktoken", "safetensors")
 
@@ -44,6 +44,12 @@ class CurrentRunner(OnHost):
                 "Use --runner docker or venv, or leave the versions out to test what is installed.",
             )
         return cell
+
+    def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
+        return Footprint()
+
+    def drop(self, part: str) -> None:
+        """It makes none."""
 
     def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
         return self._as_it_is()

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.domain.cell import Cell
+from harness.domain.crew import stoppable
 from harness.domain.errors import HostError
 from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
 from harness.domain.host import Card
@@ -86,7 +87,7 @@ def run_logged(command: list[str], log: Log, limit: float, cwd: Path, env: Mappi
     reader = threading.Thread(target=forward, daemon=True)
     reader.start()
     try:
-        with suppress(subprocess.TimeoutExpired):
+        with stoppable(lambda: end(process)), suppress(subprocess.TimeoutExpired):
             process.wait(limit)
     finally:
         end(process)

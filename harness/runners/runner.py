@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
+from harness.builds.space import Need
 from harness.domain.cell import FROM_BASE, Cell
 from harness.domain.execution import Execution, Log
 from harness.domain.host import Card
@@ -27,6 +28,15 @@ class Environment:
     id: str
     python: str
     image: str | None = None
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a cell's environment is made of, and the disk that it has yet to take."""
+
+    parts: Sequence[str] = ()  # images or folders, each on top of those before it
+    wheels: Sequence[str] = ()
+    needs: Sequence[Need] = ()
 
 
 @dataclass(frozen=True)
@@ -102,6 +112,11 @@ class Runner(Protocol):
 
     def accept(self, cell: Cell, log: Log) -> Cell:
         """The cell as it will run, with a default Python replaced by the one at hand. Raises if it cannot run here."""
+
+    def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint: ...
+
+    def drop(self, part: str) -> None:
+        """Unless it is in use."""
 
     def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment: ...
 

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from harness.builds.cache import ENVIRONMENTS, cache_folder, digest, lock
 from harness.builds.sources import Sources, host_sources
+from harness.builds.space import names_of, wheel_needs
 from harness.builds.uv import UvError, uv
-from harness.builds.wheels import Target, Wheelhouse
+from harness.builds.wheels import Target, Wheelhouse, Wheels
 from harness.domain.cell import Cell
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
 from harness.runners.local import refuse_settings
 from harness.runners.on_host import OnHost
-from harness.runners.runner import Environment
+from harness.runners.runner import Environment, Footprint
 
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
 FOREIGN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")  # these would let the host's packages in
@@ -47,26 +48,45 @@ class VenvRunner(OnHost):
             return replace(cell, stack=replace(cell.stack, python=THIS_PYTHON))
         return cell
 
-    def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
+    def _resolved(self, cell: Cell, log: Log) -> tuple[str, Wheelhouse, Wheels]:
+        """The environment's name first."""
         version = cell.stack.python
         interpreter = self._find_python(version, log) or self._download_python(version, log)
-        wheels = Wheelhouse(Target.on_host(version, interpreter), self.offline, log).resolve(cell)
-        name = digest(interpreter, wheels.layers)
+        wheelhouse = Wheelhouse(Target.on_host(version, interpreter), self.offline, log)
+        wheels = wheelhouse.resolve(cell)
+        return digest(interpreter, wheels.layers), wheelhouse, wheels
+
+    def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
+        """An environment is links into the cache."""
+        name, wheelhouse, wheels = self._resolved(cell, log)
+        is_made = isinstance(self.find(name, None), Environment)
+        return Footprint(
+            [name], names_of(wheels.pins), [] if is_made else wheel_needs(wheelhouse, wheels.pins, wheels.index)[1]
+        )
+
+    def drop(self, part: str) -> None:
+        with lock(part):
+            shutil.rmtree(cache_folder(ENVIRONMENTS) / part, ignore_errors=True)
+
+    def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
+        name, fetcher, wheels = self._resolved(cell, log)
+        version, interpreter = cell.stack.python, str(fetcher.target.interpreter)
         folder = cache_folder(ENVIRONMENTS) / name
         python = str(folder / PYTHON)
         with lock(name):
             if isinstance(self.find(name, None), Environment):
                 log.write(f"==> environment {name} is up to date\n")
             else:
-                log.step("fetching wheels and making the environment")
+                for wait in [fetcher.fetch(layer, pins, wheels.index) for layer, pins in wheels.layers.items()]:
+                    wait()
+                log.step("making the environment")
                 shutil.rmtree(folder, ignore_errors=True)
                 try:
                     self._uv(log, "venv", "--python", interpreter, str(folder))
                 except UvError as error:
                     raise HostError(f"Could not make an environment: {error.summary}.", "Check the disk.") from error
-                pins = {package: pin for layer in wheels.layers.values() for package, pin in layer.items()}
                 wheelhouse = Wheelhouse(Target.on_host(version, python), self.offline, log)
-                wheelhouse.install(pins, wheels.index, "--compile-bytecode")
+                wheelhouse.install(wheels.pins, wheels.index, "--compile-bytecode")
                 (folder / "complete").write_text(_packages(folder))
         return Environment(name, python)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness.catalog.cards import architecture_of, is_integrated
 from harness.domain.errors import HostError
-from harness.domain.host import Card, PassThrough, Reading, this_system
+from harness.domain.host import Card, PassThrough, Reading, Usage, this_system
 from harness.vendors.bus import adapters
 from harness.vendors.vendor import Vendor, hottest, on_host, read, tool_output
 
@@ -144,4 +144,9 @@ def sense(card: Card) -> Reading:
     return Reading(hottest(device.glob("hwmon/hwmon*")), throttled_by)
 
 
-VENDOR = Vendor("AMD", "rocm", listed, HIDDEN_BY, pass_through, select, witness, sense)
+def usage(card: Card) -> Usage:
+    percent = read(on_host("sys/class/drm") / Path(card.render_node or "none").name / "device/gpu_busy_percent")
+    return Usage(int(percent) / 100 if percent.isdigit() else None)
+
+
+VENDOR = Vendor("AMD", "rocm", listed, HIDDEN_BY, pass_through, select, witness, sense, usage)

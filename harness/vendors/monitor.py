@@ -1,32 +1,70 @@
-"""The cards' temperature and throttling, read from the host while a soak runs."""
+"""The cards as the host sees them: heat and throttling during a soak, and other use around the benchmarks."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 from harness.domain.host import Card, Reading
 from harness.domain.result import CardState
 from harness.vendors import VENDORS
+from harness.vendors.vendor import Vendor
 
+T = TypeVar("T")
 INTERVAL_SECONDS = 2.0
+NOTICEABLE = 0.1  # of a card's time
+SETTLING_SECONDS = (0, 0.75, 0.75)  # a driver's figure lags by up to a second, so it may still show our own work
 
 
 @contextmanager
-def readings(cards: Sequence[Card], is_loaded: Callable[[], bool]) -> Iterator[list[list[Reading]]]:
+def readings(
+    cards: Sequence[Card], is_loaded: Callable[[], bool], sensor: Callable[[Vendor], Callable[[Card], T]]
+) -> Iterator[list[list[T]]]:
     """A list for each card, which grows whenever `is_loaded`."""
-    taken: list[list[Reading]] = [[] for _ in cards]
+    taken: list[list[T]] = [[] for _ in cards]
     finished = threading.Event()
 
     def watch() -> None:
         while not finished.wait(INTERVAL_SECONDS):
             for card, own in zip(cards, taken, strict=True) if is_loaded() else ():
-                own.append(VENDORS[card.vendor].sense(card))
+                own.append(sensor(VENDORS[card.vendor])(card))
 
     threading.Thread(target=watch, daemon=True).start()  # never joined: a lost card can block its driver's calls
     try:
         yield taken
     finally:
         finished.set()
+
+
+def _busy_without_us(cards: Sequence[Card]) -> float:
+    """On a thread of its own, which a lost card may block."""
+    shares: list[float] = []
+
+    def look() -> None:
+        for pause in SETTLING_SECONDS:
+            time.sleep(pause)
+            share = max((VENDORS[card.vendor].usage(card).busy_share or 0 for card in cards), default=0)
+            if share <= NOTICEABLE:
+                return
+        shares.append(share)
+
+    thread = threading.Thread(target=look, daemon=True)
+    thread.start()
+    thread.join(sum(SETTLING_SECONDS) + INTERVAL_SECONDS)
+    return max(shares, default=0)
+
+
+@contextmanager
+def other_use(cards: Sequence[Card], is_timing: Callable[[], bool]) -> Iterator[list[str]]:
+    """Once it has ended, the signs that something else used a card. A cell has one process on each."""
+    signs, before = list[str](), _busy_without_us(cards)
+    with readings(cards, is_timing, lambda vendor: vendor.usage) as taken:
+        yield signs
+    for share, when in ((before, "before"), (_busy_without_us(cards), "after")):
+        signs += [f"a card was {share:.0%} busy {when} the cell"] if share else []
+    if (most := max((usage.processes or 0 for own in taken for usage in own), default=0)) > 1:
+        signs.append(f"{most} processes were on a card")
 
 
 def state_over(taken: Sequence[Reading]) -> CardState:

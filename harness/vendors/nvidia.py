@@ -4,7 +4,7 @@ import csv
 from collections.abc import Sequence
 from contextlib import suppress
 
-from harness.domain.host import Card, PassThrough, Reading
+from harness.domain.host import Card, PassThrough, Reading, Usage, this_system
 from harness.vendors.vendor import Vendor, tool_complaint, tool_output
 
 IN_BUS_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # as the driver counts; CUDA's own order is the fastest first
@@ -85,6 +85,23 @@ def sense(card: Card) -> Reading:
     return Reading(celsius, throttled_by)
 
 
+def usage(card: Card) -> Usage:
+    import pynvml
+
+    busy_share, processes = None, None
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(card.index)
+            with suppress(pynvml.NVMLError):
+                busy_share = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
+            if this_system() != "windows":  # there every program with a window counts
+                processes = len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
+        finally:
+            pynvml.nvmlShutdown()
+    return Usage(busy_share, processes)
+
+
 VENDOR = Vendor(
     label="NVIDIA",
     toolkit="cuda",
@@ -94,4 +111,5 @@ VENDOR = Vendor(
     select=lambda cards, _env: {"CUDA_VISIBLE_DEVICES": ",".join(addresses(cards)), **IN_BUS_ORDER},
     witness=lambda card, _env: {"uuid": card.uuid, "name": card.name},
     sense=sense,
+    usage=usage,
 )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.domain.cell import Toolkit
-from harness.domain.host import Card, PassThrough, Reading
+from harness.domain.host import Card, PassThrough, Reading, Usage
 
 ROOT = Path("/")
 
@@ -24,6 +24,7 @@ class Vendor:
     select: Callable[[Sequence[Card], Mapping[str, str]], Mapping[str, str | None]]
     witness: Callable[[Card, Mapping[str, str]], dict[str, str | None]]  # how the workload recognises the card
     sense: Callable[[Card], Reading]
+    usage: Callable[[Card], Usage] = lambda _: Usage()
 
     def detect(self) -> list[Card]:
         return self.unhidden(self.listed())

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .decoding import Decoder
 from .model import GPT2
 from .training import Trainer
 
@@ -111,11 +112,17 @@ def uncached_generation(model: GPT2, prompt: Tensor) -> Answers:
     return of_steps(torch.cat(steps), sequence[0, -NEW_TOKENS:])
 
 
-@torch.no_grad()
-def generation(model: GPT2, prompt: Tensor, wanted: Array) -> Answers:
-    """The model's own tokens, and its logits when fed the wanted ones: those stay comparable after a near tie."""
-    cache = model.new_cache(1, prompt.size(1) + NEW_TOKENS)
-    steps = [model.next_logits(prompt, cache, 0)]
+def generation(decoder: Decoder, prompt: Tensor, wanted: Array) -> Answers:
+    """The model's own tokens, and its logits when fed the wanted ones: those stay comparable after a near tie.
+
+    They are the last row's. Each other row has other tokens, which must not reach it.
+    """
+
+    def in_batch(tokens: Tensor) -> Tensor:
+        shifts = torch.arange(decoder.rows - 1, -1, -1).view(-1, 1).to(prompt.device)
+        return (tokens + shifts) % decoder.model.config.vocabulary
+
+    steps = [decoder.next_logits(in_batch(prompt), 0)[-1:].clone()]
     for index, token in enumerate(torch.tensor(wanted[:-1]).to(prompt.device)):
-        steps.append(model.next_logits(token.view(1, 1), cache, prompt.size(1) + index))
-    return of_steps(torch.cat(steps), model.generate(prompt, NEW_TOKENS)[0])
+        steps.append(decoder.next_logits(in_batch(token.view(1, 1)), prompt.size(1) + index)[-1:].clone())
+    return of_steps(torch.cat(steps), decoder.generate(in_batch(prompt), NEW_TOKENS)[-1])

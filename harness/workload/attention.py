@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from . import subject
 from .answers import Answers, array
-from .model import attend
+from .model import Config, attend
 
 SHAPE = (2, 272, 4, 2, 64)  # (B, T, q k v and the output's gradient, H, D), laid out as the model does
 SWITCHES = {"math": "math", "efficient": "mem_efficient", "flash": "flash", "cudnn": "cudnn"}
@@ -75,8 +75,14 @@ def has_switch(kernel: str) -> bool:
     return hasattr(torch.backends.cuda, f"enable_{SWITCHES[kernel]}_sdp")
 
 
+def kernel_for(config: Config, length: int, device: torch.device, dtype: torch.dtype) -> str:
+    """The kernel that torch chooses to train this model at this length."""
+    qkv = torch.zeros(1, length, 3, config.heads, config.width // config.heads).to(device, dtype).requires_grad_()
+    return kernel_behind(attend(*qkv.permute(2, 0, 3, 1, 4).unbind()).grad_fn)
+
+
 @contextmanager
-def only_kernel(kernel: str) -> Iterator[None]:
+def without_kernels(kernels: Collection[str]) -> Iterator[None]:
     """These switches serve every device, and unlike torch's context managers are the same in every release."""
     switches = torch.backends.cuda
     before = {name: getattr(switches, f"{SWITCHES[name]}_sdp_enabled")() for name in SWITCHES if has_switch(name)}
@@ -85,8 +91,15 @@ def only_kernel(kernel: str) -> Iterator[None]:
         for name, value in enabled.items():
             getattr(switches, f"enable_{SWITCHES[name]}_sdp")(value)
 
-    switch({name: name == kernel for name in before})
+    switch({name: value and name not in kernels for name, value in before.items()})
     try:
         yield
     finally:
         switch(before)
+
+
+@contextmanager
+def only_kernel(kernel: str) -> Iterator[None]:
+    with without_kernels(SWITCHES):
+        getattr(torch.backends.cuda, f"enable_{SWITCHES[kernel]}_sdp")(True)
+        yield

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import statistics
+from collections.abc import Sequence
 from typing import Callable, TypeVar
 
 import pytest
 import torch
 from torch import Tensor
 
-from .backends.base import Backend
+from .attention import kernel_for
+from .backends.base import DTYPES, Backend
 from .model import FUSED_ATTENTION
 from .subject import Subject
 from .training import Trainer
@@ -23,7 +26,11 @@ def timed_rounds(backend: Backend) -> int:
 
 def training_shape(subject: Subject, backend: Backend) -> tuple[int, int]:
     """One shape per kind of device, so that stacks compare."""
-    return (8, 1024) if subject.profile == "standard" and backend.device_type != "cpu" else (4, 128)
+    return (32, 1024) if subject.profile == "standard" and backend.device_type != "cpu" else (4, 128)
+
+
+def generation_rows(backend: Backend) -> int:
+    return 8 if backend.device_type == "cpu" else 32
 
 
 def training_batch(subject: Subject, backend: Backend) -> Tensor:
@@ -40,12 +47,18 @@ def training_facts(trainer: Trainer, subject: Subject, parts: int, cards: int) -
     rows, length = training_shape(subject, trainer.backend)
     shape = {"tokens": cards * rows * length, "batch_size": cards * rows, "sequence_length": length, "cards": cards}
     how = {"accumulation": parts, "fused_adamw": trainer.fused, "compiled": trainer.compiled}
-    return {**shape, **how, **circumstances(trainer.backend, trainer.precision)}
+    facts = {**shape, **how, **circumstances(trainer.backend, trainer.precision)}
+    return {**facts, "attention": kernel_for(subject.config, length, trainer.backend.device, DTYPES[trainer.precision])}
+
+
+def compile_seconds(warm_ups: Sequence[float], rounds: Sequence[float]) -> float:
+    """What the warm-up took beyond steady steps."""
+    return max(0.0, sum(warm_ups) - len(warm_ups) * statistics.median(rounds))
 
 
 def fitting(attempt: Callable[[int], T], rows: int) -> T:
     """The attempt with the fewest slices to accumulate over that the card has room for."""
-    for parts in (parts for parts in (1, 2, 4, 8) if parts <= rows):
+    for parts in (parts for parts in (1, 2, 4, 8, 16, 32) if parts <= rows):
         try:
             return attempt(parts)
         except RuntimeError as error:

@@ -13,10 +13,12 @@ from torch import Tensor
 
 from . import answers
 from .answers import Answers, array
+from .attention import without_kernels
 from .backends import load_backend
 from .backends.base import Backend
+from .decoding import Decoder
 from .job import Job
-from .load import WARM_UP_ROUNDS, timed_rounds, training_batch, training_facts
+from .load import WARM_UP_ROUNDS, compile_seconds, timed_rounds, training_batch, training_facts
 from .subject import load_subject
 from .training import Trainer
 from .transfers import damage, pattern
@@ -93,11 +95,16 @@ class Rank:
             rows.append((time.perf_counter() - start, float(loss), float(self.trainer.gradient_norm)))
         return dict(zip(("seconds", "losses", "norms"), np.array(rows).T))
 
-    def benchmark(self, parts: int) -> tuple[Answers, dict[str, object]]:
+    def benchmark(self, parts: int, broken_kernels: list[str]) -> tuple[Answers, dict[str, object]]:
+        self.subject.forget_weights()
         self.backend.reset_peak_memory()
-        self.timed_steps(WARM_UP_ROUNDS, parts)
-        steps = self.timed_steps(timed_rounds(self.backend), parts)
-        return steps, training_facts(self.trainer, self.subject, parts, self.count)
+        with without_kernels(broken_kernels):
+            warm_ups = self.timed_steps(WARM_UP_ROUNDS, parts)["seconds"].tolist()
+            facts = training_facts(self.trainer, self.subject, parts, self.count)
+            steps = self.timed_steps(timed_rounds(self.backend), parts)
+        if self.trainer.compiled:
+            facts["compile_seconds"] = compile_seconds(warm_ups, steps["seconds"].tolist())
+        return steps, facts
 
     def soak_round(self, steps: int, parts: int) -> Answers:
         """Train, then give the hot card's answers in fp32.
@@ -110,7 +117,8 @@ class Rank:
         load = self.timed_steps(steps, parts)
 
         backend.prepare("fp32")
-        found = answers.generation(model, subject.prompt.to(backend.device), subject.reference["tokens"])
+        decoder = Decoder(model, 1, subject.generated_length)
+        found = answers.generation(decoder, subject.prompt.to(backend.device), subject.reference["tokens"])
         batch = subject.check_batch().to(backend.device)
         # Not backward(), whose hooks belong to DDP.
         gradients = torch.autograd.grad(model.loss(batch[:, :-1], batch[:, 1:]), list(model.parameters()))

@@ -11,7 +11,8 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 from torch import Tensor
 
-from .answers import Answers
+from .answers import NEW_TOKENS, Answers
+from .backends.base import DTYPES, Backend
 from .model import GPT2, Config
 from .tokenizer import Tokenizer
 
@@ -40,6 +41,7 @@ class Subject:
         )
         self.text = torch.tensor(self.encoding.encode((DATA / "text.txt").read_text(encoding="utf-8")))
         self.prompt = torch.tensor(self.encoding.encode(PROMPT)).unsqueeze(0)
+        self.generated_length = self.prompt.size(1) + NEW_TOKENS
         self.reference_file = DATA / f"{profile}-{'published' if weights else 'seeded'}.safetensors"
 
     @cached_property
@@ -74,6 +76,15 @@ class Subject:
         model = GPT2(self.config)
         model.load_state_dict(self.state)
         return model
+
+    def for_inference(self, backend: Backend, precision: str) -> GPT2:
+        model = self.model().to(backend.device)
+        model.cast_matrices(DTYPES[precision])
+        return model
+
+    def forget_weights(self) -> None:
+        """On a CPU, this copy would count towards a benchmark's memory."""
+        vars(self).pop("state", None)
 
 
 load_subject = cache(Subject)

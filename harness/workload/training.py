@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .backends.base import Backend
-from .model import GPT2
+from .model import GPT2, LOSS_ROWS
 
 
 def has_fused_adamw(device: torch.device) -> bool:
@@ -30,7 +30,8 @@ def compile_loss(model: GPT2) -> Callable[[Tensor, Tensor], Tensor]:
 
     torch._dynamo.reset()  # it stops compiling after 8 variants of one function, and each card adds its own
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._dynamo.is_compiling
-    traced = torch.compile(lambda *batch: (model.loss(*batch), is_compiling()), dynamic=False)
+    # In one piece: the compiler fuses the loss's passes over the logits, which gains more than chunks do.
+    traced = torch.compile(lambda tokens, targets: (model.loss(tokens, targets, None), is_compiling()), dynamic=False)
 
     def loss(tokens: Tensor, targets: Tensor) -> Tensor:
         value, was_compiled = traced(tokens, targets)
@@ -46,15 +47,17 @@ class Loss(nn.Module):
 
     def __init__(self, model: GPT2, compiled: bool) -> None:
         super().__init__()
-        self.model, self.loss = model, compile_loss(model) if compiled else model.loss
+        self.model, self.compiled = model, compile_loss(model) if compiled else None
 
-    def forward(self, batch: Tensor) -> Tensor:
-        return self.loss(batch[:, :-1], batch[:, 1:])
+    def forward(self, batch: Tensor, rows: int, scale: Tensor | float) -> Tensor:
+        tokens, targets = batch[:, :-1], batch[:, 1:]
+        return self.compiled(tokens, targets) if self.compiled else self.model.loss(tokens, targets, rows, scale)
 
 
 class Trainer:
     gradient_norm: Tensor  # of the last update, before clipping
     clip = 1.0
+    loss_rows = LOSS_ROWS
 
     def __init__(
         self,
@@ -77,13 +80,14 @@ class Trainer:
     def backward(self, batch: Tensor, parts: int = 1) -> Tensor:
         """The loss of (B, T + 1) tokens, leaving its gradients, accumulated over `parts` equal slices."""
         losses = []
+        scale = self.scaler.scale(batch.new_ones((), dtype=torch.float32)) if self.scaler else 1.0
         for number, part in enumerate(batch.chunk(parts), 1):
             is_last = number == parts
             with (
                 self.loss.no_sync() if isinstance(self.loss, DistributedDataParallel) and not is_last else nullcontext()
             ):
                 with self.backend.autocast(self.precision):
-                    loss = self.loss(part) / parts
+                    loss = self.loss(part, self.loss_rows, scale / parts) / parts
                 (self.scaler.scale(loss) if self.scaler else loss).backward()
             losses.append(loss.detach())
         if self.scaler:

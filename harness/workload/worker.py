@@ -39,6 +39,9 @@ class Suite:
             self.holds_cards |= not group.in_ranks and self.job.backend != "cpu"
             self._pytest(group)
             self.journal.write("closed", group=group.key)
+            # A recording that broke off can leave the allocator and the random generator in its mode.
+            if group.file == "graph" and self.journal.find("finished", group=group.key, outcome="failed"):
+                sys.exit(RESTART)
         return not self.journal.find("finished", group=group.key, outcome="failed")
 
     def skip(self, group: Group, reason: str) -> None:
@@ -69,10 +72,13 @@ class Suite:
         return None if precision in ("fp32", self.job.dtype) else precision
 
     def precision(self) -> str:
-        """What the cell works in: its `dtype`, else the cards' common native precision unless that is broken."""
+        """What the cell works in: its `dtype`, else the fastest of the cards' precisions that is not broken."""
         natives = {event["native"] for event in self.journal.find("claims")}
         native = natives.pop() if len(natives) == 1 else "fp32"
-        return self.job.dtype or ("fp32" if self.journal.find("finished", feature=native, outcome="failed") else native)
+        if self.job.dtype or not self.journal.find("finished", feature=native, outcome="failed"):
+            return self.job.dtype or native
+        in_tf32 = {event["outcome"] for event in self.journal.find("finished", feature="tf32")}
+        return "tf32" if in_tf32 == {"passed"} else "fp32"
 
     def all_asked_for_passed(self) -> bool:
         return not self.journal.find("finished", feature=None, outcome="failed")
@@ -108,6 +114,10 @@ def with_torch(suite: Suite) -> None:
     precisions = dict.fromkeys(["fp32", suite.precision()])
     for card, precision in product(driven if job.compile else (), precisions):
         suite.run(Group("compile", card, precision))
+    for card in driven if job.backend != "cpu" and suite.all_asked_for_passed() else ():
+        for precision in precisions:
+            suite.run(Group("graph", card, precision, "decoding from a graph"))
+        suite.run(Group("waits", card, suite.precision(), "a step without waits"))
     if several and not suite.all_asked_for_passed():
         suite.skip(Group("together"), "a card fails alone")
     elif several:
@@ -156,6 +166,8 @@ def main(job_file: Path) -> None:
     for name in [name for name in os.environ if name.startswith("PYTEST_")]:
         del os.environ[name]
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    # A cache left by another run would hide the compile time, and could hide a broken compiler.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(job_file.with_name("compiled")))
     suite = Suite(job, Journal(job_file.with_name("events.jsonl")))
     (with_torch if job.has_torch else without_torch)(suite)
     suite.journal.write("done")

@@ -76,7 +76,7 @@ def _of_the_hardware(result: Result, cards: list[Card], host: list[Card]) -> Ite
 
 
 def _of_the_precision(result: Result, precision: str | None) -> Iterator[str]:
-    outcomes = {check.outcome for check in result.checks if check.name.split(" on ")[0] == f"training[{precision}]"}
+    outcomes = result.outcomes(f"training[{precision}]")
     is_broken = any(check.outcome == "failed" and check.feature == precision for check in result.checks)
     if precision and (is_broken or outcomes != {"passed"}):
         yield f"{precision} {'is broken' if is_broken else 'was not checked'} there, so choose another --precision"

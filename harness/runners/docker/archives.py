@@ -1,16 +1,17 @@
 """Tar streams to and from the engine, made piece by piece because a context can hold gigabytes."""
 
+import filecmp
 import io
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 1 << 20
 
 
-def _header(name: str, size: int, mode: int, kind: bytes = tarfile.REGTYPE) -> bytes:
+def _header(name: str, size: int, mode: int, kind: bytes = tarfile.REGTYPE, link: str = "") -> bytes:
     info = tarfile.TarInfo(name)
-    info.size, info.mode, info.type = size, mode, kind
+    info.size, info.mode, info.type, info.linkname = size, mode, kind, link
     return info.tobuf(tarfile.PAX_FORMAT)
 
 
@@ -18,17 +19,23 @@ def _pieces(entries: Mapping[str, bytes | Path], folder_mode: int) -> Iterator[b
     folders = {str(parent) for name in entries for parent in PurePosixPath(name).parents} - {"."}
     for folder in sorted(folders):
         yield _header(folder, 0, folder_mode, tarfile.DIRTYPE)
+    large: dict[tuple[int, int], dict[str, Path]] = {}
     for name, content in entries.items():
         if isinstance(content, bytes):
-            size = len(content)
-            yield _header(name, size, 0o644) + content
-        else:
-            status = content.stat()
-            size = status.st_size
-            yield _header(name, size, 0o755 if status.st_mode & 0o100 else 0o644)
-            with content.open("rb") as file:
-                while chunk := file.read(CHUNK_BYTES):
-                    yield chunk
+            yield _header(name, len(content), 0o644) + content + bytes(-len(content) % tarfile.BLOCKSIZE)
+            continue
+        status = content.stat()
+        size, mode = status.st_size, 0o755 if status.st_mode & 0o100 else 0o644
+        # A wheel cannot hold a link, so some hold one library under several names.
+        alike = large.setdefault((size, mode), {}) if size > CHUNK_BYTES else {}
+        if same := next((other for other, path in alike.items() if filecmp.cmp(path, content, shallow=False)), None):
+            yield _header(name, 0, mode, tarfile.LNKTYPE, same)
+            continue
+        alike[name] = content
+        yield _header(name, size, mode)
+        with content.open("rb") as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
         yield bytes(-size % tarfile.BLOCKSIZE)
     yield bytes(2 * tarfile.BLOCKSIZE)
 

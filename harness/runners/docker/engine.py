@@ -1,8 +1,10 @@
 """The connection to the engine, and containers that do not outlive us."""
 
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from filelock import Timeout
 from harness.advice.diagnosis import read_failure
 from harness.builds.cache import cache_root, digest, lock
 from harness.catalog.signatures import own_signatures
+from harness.domain.crew import stoppable
 from harness.domain.errors import HostError
 
 OWNER_LABEL = "gpumatrix.owner"  # stands for the cache folder: what other users made is not ours to remove
@@ -70,6 +73,13 @@ class Engine:
         self.labels = {OWNER_LABEL: digest(str(cache_root()))}
         self.owned = f"{OWNER_LABEL}={self.labels[OWNER_LABEL]}"
 
+    @cached_property
+    def folder(self) -> Path | None:
+        """Where it keeps images, if that is on this host."""
+        folder = Path(self.client.info().get("DockerRootDir") or "?")
+        is_local = self.client.api.base_url == "http+docker://localhost"
+        return folder if is_local and os.path.isdir(folder) else None  # noqa: PTH112 (it may be closed to us)
+
     def image(self, name: str) -> Image | None:
         try:
             return self.client.images.get(name)
@@ -80,7 +90,13 @@ class Engine:
     def container(self, image: str, entrypoint: list[str], **options: Any) -> Iterator[Container]:
         """Created, not started: unprivileged and, unless `options` differ, without a network. Always removed."""
         name = f"gpumatrix-{uuid.uuid4().hex[:12]}"
-        with lock(name) as alive:  # released even if we are killed, which tells the next start what to sweep
+
+        def remove() -> None:
+            with suppress(*ENGINE_ERRORS):  # by name: an interrupt may have come before we had its handle
+                self.client.api.remove_container(name, force=True, v=True)
+
+        # The lock is released even if we are killed, which tells the next start what to sweep.
+        with lock(name) as alive, stoppable(remove):
             try:
                 yield self.client.containers.create(
                     image,
@@ -92,8 +108,7 @@ class Engine:
                     **WALLS | options,
                 )
             finally:
-                with suppress(*ENGINE_ERRORS):  # by name: an interrupt may have come before we had its handle
-                    self.client.api.remove_container(name, force=True, v=True)
+                remove()
         Path(alive.lock_file).unlink(missing_ok=True)
 
     def abandoned(self) -> list[str]:

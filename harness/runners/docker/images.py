@@ -2,14 +2,15 @@
 
 import re
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError
+from docker.models.containers import Container
 
 from harness.builds.cache import SCRATCH, cache_folder, digest, lock
-from harness.builds.recipe import Layer, Recipe, interpreter_layer
+from harness.builds.recipe import COMPILE, PREFIX, Layer, Recipe, interpreter_layer
 from harness.builds.sources import proxies
 from harness.domain.errors import GpumatrixError, HostError, StackError
 from harness.domain.execution import Log, plain
@@ -41,18 +42,34 @@ def ensure_interpreter(engine: Engine, base: str, base_id: str, offline: bool, l
     return tag
 
 
+def layer_tags(recipe: Recipe, base_id: str, stack_id: str) -> tuple[list[str], str]:
+    """Each layer's, and the image's own."""
+    tags = _tags(recipe.layers, base_id)
+    return tags, f"{IMAGES}:{stack_id}-{tags[-1].rpartition('-')[2][:12]}"
+
+
+def missing_layers(engine: Engine, recipe: Recipe, tags: list[str], final: str) -> dict[str, Layer]:
+    pairs = [] if engine.image(final) else zip(tags, recipe.layers, strict=True)
+    return {tag: layer for tag, layer in pairs if not engine.image(tag)}
+
+
 def ensure_image(
     engine: Engine, recipe: Recipe, base: str, base_id: str, stack_id: str, offline: bool, log: Log
 ) -> str:
-    """The image's tag."""
-    tags = _tags(recipe.layers, base_id)
-    final = f"{IMAGES}:{stack_id}-{tags[-1].rpartition('-')[2][:12]}"
+    """The image's tag. Later layers' wheels download while the earlier ones are built."""
+    tags, final = layer_tags(recipe, base_id, stack_id)
     if engine.image(final):
         log.write(f"==> image {final} is up to date\n")
         log.progress.doing(f"using {final}")
         return final
-    for layer, parent, tag in zip(recipe.layers, [base, *tags], tags, strict=False):
-        _ensure_layer(engine, recipe, layer, parent, tag, offline, log)
+    missing, parents = missing_layers(engine, recipe, tags, final), dict(zip(tags, [base, *tags], strict=False))
+    wheels = {
+        tag: recipe.wheelhouse.fetch(one.name, one.pins, recipe.index) for tag, one in missing.items() if one.pins
+    }
+    for tag, layer in missing.items():
+        if layer.pins:
+            wheels[tag]()
+        _ensure_layer(engine, recipe, layer, parents[tag], tag, offline, log)
     engine.client.api.tag(tags[-1], IMAGES, final.partition(":")[2])
     return final
 
@@ -60,18 +77,41 @@ def ensure_image(
 def _ensure_layer(
     engine: Engine, recipe: Recipe | None, layer: Layer, parent: str, tag: str, offline: bool, log: Log
 ) -> None:
-    # Locked, since two builds of one layer would each store a copy.
-    with lock(tag.partition(":")[2]), tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH)) as folder:
-        if not engine.image(tag):
-            if recipe:
-                recipe.stage(layer, Path(folder))
-            _build_layer(engine, Path(folder), layer, parent, tag, offline, log)
+    # Locked, since two builds of one layer would each store a copy. Nobody need wait for the tidying up.
+    with ExitStack() as afterwards, lock(tag.partition(":")[2]):
+        if engine.image(tag):
+            return
+        log.step(f"building the {layer.name} layer")
+        folder = Path(afterwards.enter_context(tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH))))
+        if recipe:
+            recipe.stage(layer, folder)
+        if layer.pins:
+            command = ["/bin/sh", "-c", COMPILE]
+            container = engine.container(parent, [], command=command, user="root", read_only=False)
+            _commit_wheels(afterwards.enter_context(container), folder / layer.name, layer, tag, log)
+        else:
+            _build_layer(engine, folder, layer, parent, tag, offline, log)
+
+
+def _commit_wheels(container: Container, folder: Path, layer: Layer, tag: str, log: Log) -> None:
+    """What the layer's COPY and RUN say. A builder would first copy all of it to a context, and hash it twice."""
+    files = files_under(folder)
+    sources = {name: files.pop(name) for name in list(files) if name.endswith(".py")}
+    container.put_archive(PREFIX, pack(sources))
+    compiles = COMPILE in layer.instructions
+    if compiles:
+        container.start()  # while the libraries arrive
+    log.progress.detail("copying")
+    container.put_archive(PREFIX, pack(files))
+    if compiles and (code := container.wait()["StatusCode"]):
+        raise engine_error(f"Could not build the {layer.name} layer", f"its container ended with exit code {code}")
+    log.progress.detail("storing")
+    container.commit(*tag.split(":"), message=layer.instructions, changes=['CMD ["python"]'])
 
 
 def _build_layer(engine: Engine, folder: Path, layer: Layer, parent: str, tag: str, offline: bool, log: Log) -> None:
     dockerfile = f"FROM {parent}\nLABEL {engine.owned} {UNFINISHED}=yes\n{layer.instructions}LABEL {UNFINISHED}=no\n"
     needs_network = layer.name in ("interpreter", "setup") and not offline
-    log.step(f"building the {layer.name} layer")
     context: Any = pack({"Dockerfile": dockerfile.encode(), **files_under(folder)})
     events = engine.client.api.build(
         fileobj=context,

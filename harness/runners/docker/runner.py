@@ -15,7 +15,8 @@ from docker.models.containers import Container
 from docker.types import DeviceRequest, Mount
 
 from harness.builds.cache import digest, lock
-from harness.builds.recipe import PYTHON, make_recipe
+from harness.builds.recipe import PYTHON, Recipe, make_recipe
+from harness.builds.space import Need, names_of, wheel_needs
 from harness.builds.weights import SHA256
 from harness.builds.wheels import Wheelhouse
 from harness.domain.cell import Cell
@@ -24,11 +25,21 @@ from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
 from harness.domain.host import Card, PassThrough
 from harness.runners.docker.archives import pack, unpack_one
 from harness.runners.docker.attached import Attached, converse, has_terminal
-from harness.runners.docker.bases import Bases
+from harness.runners.docker.bases import Base, Bases
 from harness.runners.docker.engine import ENGINE_ERRORS, Engine, trouble
-from harness.runners.docker.images import ensure_image
+from harness.runners.docker.images import ensure_image, layer_tags, missing_layers, remove_image
 from harness.runners.ownership import owner
-from harness.runners.runner import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Environment, Launch, Process, Program, Share
+from harness.runners.runner import (
+    COMMAND,
+    GRACE_SECONDS,
+    WORKLOAD_ENV,
+    Environment,
+    Footprint,
+    Launch,
+    Process,
+    Program,
+    Share,
+)
 from harness.vendors import VENDORS
 
 VOLUME, WORK, WEIGHTS = "/gpumatrix", "/gpumatrix/work", "/weights"
@@ -62,9 +73,28 @@ class DockerRunner:
     def accept(self, cell: Cell, log: Log) -> Cell:
         return self.bases.for_cell(cell, log)[0]
 
-    def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
+    def _recipe(self, cell: Cell, compiler: bool, log: Log) -> tuple[Recipe, Base]:
         base = self.bases.for_cell(cell, log)[1]
-        recipe = make_recipe(cell, base.name, compiler, Wheelhouse(base.target, self.offline, log), base.lacks_python)
+        wheelhouse = Wheelhouse(base.target, self.offline, log)
+        return make_recipe(cell, base.name, compiler, wheelhouse, base.lacks_python), base
+
+    def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
+        recipe, base = self._recipe(cell, compiler, log)
+        (tags, final), needs = layer_tags(recipe, base.id, cell.stack.id), []
+        with trouble("Could not look for the image"):
+            for tag, layer in missing_layers(self.engine, recipe, tags, final).items():
+                size, downloads = wheel_needs(recipe.wheelhouse, layer.pins, recipe.index)
+                needs += downloads
+                # Until a layer is stored, its container holds it too.
+                needs += [Need(tag, self.engine.folder, size, size)] if self.engine.folder else []
+        return Footprint([*tags, final], [name for layer in recipe.layers for name in names_of(layer.pins)], needs)
+
+    def drop(self, part: str) -> None:
+        with suppress(*ENGINE_ERRORS):
+            remove_image(self.engine, part)
+
+    def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
+        recipe, base = self._recipe(cell, compiler, log)
         with trouble("The engine failed during the build"):
             tag = ensure_image(self.engine, recipe, base.name, base.id, cell.stack.id, self.offline, log)
             return Environment(str(self.engine.client.images.get(tag).id), PYTHON, tag)

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable
 
 import torch
 import torch.distributed as dist
@@ -40,6 +40,7 @@ class Backend(ABC):
 
     device_type: str
     collectives: str  # its name in torch.distributed
+    has_graphs = False
 
     def __init__(self, index: int = 0, count: int = 1) -> None:
         self.index, self.count = index, count
@@ -95,6 +96,18 @@ class Backend(ABC):
 
     def convolution_bypass(self, images: torch.Tensor) -> str | None:
         """Why a convolution of these images would not reach the vendor's library, if it would not."""
+        return None
+
+    def record(self, work: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, Callable[[], None]]:
+        """With `has_graphs`: the work's output, and what runs its kernels again on the same memory."""
+        raise RuntimeError(f"there are no graphs on {self.device_type}")
+
+    def waits_in(self, work: Callable[[], object]) -> int | None:
+        """How often the work makes the host wait for the card. None: torch does not tell."""
+        return None
+
+    def others_seconds(self) -> float | None:
+        """A clock that runs while others use the device. None: only the host can tell."""
         return None
 
     def synchronize(self) -> None:

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 import sys
+import warnings
+from typing import Callable
 
 import torch
 
@@ -10,6 +12,7 @@ from .base import Backend, Identity
 class Cuda(Backend):
     device_type = "cuda"
     collectives = "gloo" if sys.platform == "win32" else "nccl"  # torch for Windows has no NCCL
+    has_graphs = True
 
     def require_build(self) -> None:
         if not torch.version.cuda:
@@ -37,6 +40,28 @@ class Cuda(Backend):
     def prepare(self, precision: str) -> None:
         self.require_build()
         super().prepare(precision)
+
+    def record(self, work: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, Callable[[], None]]:
+        # A stream of its own: the default one cannot be recorded, and torch's spare belongs to the first card used.
+        stream, graph = self.api.Stream(self.index), self.api.CUDAGraph()
+        self.synchronize()
+        with self.api.stream(stream):
+            for _ in range(3):  # libraries choose kernels and make workspaces, which a recording forbids
+                work()
+        self.synchronize()
+        with self.api.graph(graph, stream=stream):
+            output = work()
+        return output, graph.replay
+
+    def waits_in(self, work: Callable[[], object]) -> int | None:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            self.api.set_sync_debug_mode("warn")
+            try:
+                work()
+            finally:
+                self.api.set_sync_debug_mode("default")
+        return sum("called a synchronizing" in str(warning.message) for warning in caught)
 
     def convolution_bypass(self, images: torch.Tensor) -> str | None:
         # Asked in fp32: is_acceptable's list of types predates bf16, which convolutions do send there.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
@@ -11,17 +12,12 @@ from .. import answers
 from ..answers import array, sampled
 from ..attention import attention_answers, attention_reference
 from ..backends.base import DTYPES, Backend
+from ..decoding import fastest_decoder
 from ..judge import Judge
-from ..model import GPT2
+from ..load import generation_rows
 from ..recorder import Recorder
 from ..subject import DATA, Subject, convolution_inputs
 from ..training import Trainer
-
-
-def for_inference(subject: Subject, backend: Backend, precision: str) -> GPT2:
-    model = subject.model().to(backend.device)
-    model.cast_matrices(DTYPES[precision])
-    return model
 
 
 @pytest.mark.check("logits")
@@ -45,10 +41,13 @@ def test_loss(backend: Backend, subjects: list[Subject], precision: str, judge: 
 
 @pytest.mark.check("gradients")
 def test_gradients(backend: Backend, subjects: list[Subject], precision: str, judge: Judge) -> None:
+    """With the loss in unequal chunks, as a large batch has it. The `training` check takes it in one piece."""
     for subject in subjects:
         trainer = Trainer(subject.model().to(backend.device), backend, precision)
-        answers.settled_backward(trainer, subject.check_batch().to(backend.device))
+        trainer.loss_rows = 56
+        loss = answers.settled_backward(trainer, subject.check_batch().to(backend.device))
         judge.of(subject).gradients(answers.sketch(answers.gradients_of(trainer.model)), subject.reference["gradients"])
+        judge.of(subject).close("the loss in chunks", np.array([loss]), subject.reference["losses"][:1])
 
 
 @pytest.mark.check("training")
@@ -65,9 +64,10 @@ def test_greedy_generation_gives_the_stored_tokens(
     backend: Backend, subjects: list[Subject], precision: str, judge: Judge, recorder: Recorder
 ) -> None:
     for subject in subjects:
-        model, prompt = for_inference(subject, backend, precision), subject.prompt.to(backend.device)
+        model, prompt = subject.for_inference(backend, precision), subject.prompt.to(backend.device)
         with backend.autocast(precision):
-            found = answers.generation(model, prompt, subject.reference["tokens"])
+            decoder = fastest_decoder(model, 1, subject.generated_length, backend)
+            found = answers.generation(decoder, prompt, subject.reference["tokens"])
         if subject.weights and precision == "fp32":
             text = subject.encoding.decode(subject.prompt[0].tolist() + found["tokens"].tolist())
             recorder.write("facts", sample=text)
@@ -77,13 +77,26 @@ def test_greedy_generation_gives_the_stored_tokens(
 @pytest.mark.check("cache")
 def test_cached_and_uncached_agree(backend: Backend, subjects: list[Subject], precision: str, judge: Judge) -> None:
     for subject in subjects:
-        model, prompt = for_inference(subject, backend, precision), subject.prompt.to(backend.device)
+        model, prompt = subject.for_inference(backend, precision), subject.prompt.to(backend.device)
         with backend.autocast(precision):
             uncached = answers.uncached_generation(model, prompt)
-            cached = answers.generation(model, prompt, uncached["tokens"])
+            decoder = fastest_decoder(model, 1, subject.generated_length, backend)
+            cached = answers.generation(decoder, prompt, uncached["tokens"])
         judge.of(subject).compared_with("uncached").generation(
             "generation through the key-value cache", cached, uncached
         )
+
+
+@pytest.mark.check("batch")
+def test_a_row_of_a_batch_gives_the_stored_tokens(
+    backend: Backend, subjects: list[Subject], precision: str, judge: Judge
+) -> None:
+    for subject in subjects:
+        model, prompt = subject.for_inference(backend, precision), subject.prompt.to(backend.device)
+        with backend.autocast(precision):
+            decoder = fastest_decoder(model, generation_rows(backend), subject.generated_length, backend)
+            found = answers.generation(decoder, prompt, subject.reference["tokens"])
+        judge.of(subject).generation("generation in a batch", found, subject.reference)
 
 
 @pytest.mark.check("attention")

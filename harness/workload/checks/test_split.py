@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 from .. import answers
-from ..backends.base import DTYPES, Backend
+from ..backends.base import Backend
+from ..decoding import Decoder
 from ..judge import Judge
 from ..model import GPT2
 from ..subject import Subject
@@ -37,10 +38,9 @@ def test_split_layers_give_one_cards_tokens(
     for subject in subjects:
         prompt, layers = subject.prompt.to(first.device), subject.config.layers
         for start in range(0, len(devices), layers):  # in turns, if there are more cards than layers
-            model = subject.model().to(first.device)
-            model.cast_matrices(DTYPES[precision])
+            model = subject.for_inference(first, precision)
             with first.autocast(precision):
                 alone = answers.uncached_generation(model, prompt)
                 split(model, devices[start : start + layers])
-                found = answers.generation(model, prompt, alone["tokens"])
+                found = answers.generation(Decoder(model, 1, subject.generated_length), prompt, alone["tokens"])
             judge.of(subject).compared_with("one card").generation("generation split over the cards", found, alone)

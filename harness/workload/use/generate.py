@@ -6,6 +6,7 @@ import codecs
 import random
 
 from ..backends.base import DTYPES, Backend
+from ..decoding import fastest_decoder
 from .fitting import is_out_of_memory
 from .order import STOP, Order, Refusal, tell
 from .pretrained import Origin
@@ -39,7 +40,9 @@ def _generate(order: Order, backend: Backend) -> None:
         # A token may end inside a character.
         decoders = {row: codecs.getincrementaldecoder("utf-8")("replace") for row in range(len(numbers))}
         with backend.autocast(order.precision):
-            for tokens in continuations(model, prompt, sampler, streams, asked["max_new_tokens"], tokenizer.end):
+            length = min(context, len(prompt) + asked["max_new_tokens"])
+            steps = fastest_decoder(model, len(numbers), length, backend, order.graph)
+            for tokens in continuations(steps, prompt, sampler, streams, asked["max_new_tokens"], tokenizer.end):
                 for row in list(decoders):
                     is_over = row not in tokens
                     text = (

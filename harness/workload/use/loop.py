@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..decoding import Decoder
 from ..training import Trainer
 from . import hints
 from .corpus import Corpus
@@ -125,7 +126,8 @@ class Loop:
     def _sample(self) -> None:
         tokenizer, streams = self.origin.tokenizer, [random.Random(f"{self.corpus.seed} {self.step}")]
         prompt = self.corpus.training(range(1))[0, :8].tolist()
-        steps = continuations(self.trainer.model, prompt, Sampler(), streams, SAMPLE_TOKENS, tokenizer.end)
+        decoder = Decoder(self.trainer.model, 1, len(prompt) + SAMPLE_TOKENS)
+        steps = continuations(decoder, prompt, Sampler(), streams, SAMPLE_TOKENS, tokenizer.end)
         tell("sample", step=self.step, text=tokenizer.decode([*prompt, *(tokens[0] for tokens in steps)]))
 
     def _save(self) -> None:

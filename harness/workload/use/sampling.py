@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..model import GPT2
+from ..decoding import Decoder
 from .order import Refusal
 
 
@@ -44,17 +44,16 @@ class Sampler:
 
 
 def continuations(
-    model: GPT2, prompt: list[int], sampler: Sampler, streams: Sequence[random.Random], count: int, end: int | None
+    decoder: Decoder, prompt: list[int], sampler: Sampler, streams: Sequence[random.Random], count: int, end: int | None
 ) -> Iterator[dict[int, int]]:
     """Each step's new token by row. A row stops at `end`. A full context is cut to its last three quarters."""
-    context, device = model.config.context, model.wte.weight.device
+    context, device = decoder.model.config.context, decoder.model.wte.weight.device
     history, running = [prompt[-context:] for _ in streams], set(range(len(streams)))
-    cache, start = model.new_cache(len(streams), min(context, len(history[0]) + count)), 0
+    start = 0
     for _ in range(count):
         if len(history[0]) > context:
             history, start = [row[-max(context * 3 // 4, 1) :] for row in history], 0
-        with torch.no_grad():
-            logits = model.next_logits(torch.tensor([row[start:] for row in history]).to(device), cache, start)
+        logits = decoder.next_logits(torch.tensor([row[start:] for row in history]).to(device), start)
         start, drawn = len(history[0]), sampler.draw(logits, streams)
         for row, token in zip(history, drawn):
             row.append(token)

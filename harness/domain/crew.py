@@ -1,0 +1,84 @@
+"""Work on other threads that Ctrl-C still stops. Python interrupts only the main one."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
+
+PATIENCE_SECONDS = 3  # for the threads to tidy up. One that waits for a silent engine ends with the process
+
+
+class Crew:
+    def __init__(self) -> None:
+        self.is_stopped = False
+        self.stoppers: list[Callable[[], object]] = []
+        self.threads: list[threading.Thread] = []
+        self.line, self.mutex = ThreadPoolExecutor(1), threading.Lock()
+        self.queued: dict[Hashable, Future[None]] = {}
+
+    def beside(self, work: Callable[[], None]) -> Future[None]:
+        future = Future[None]()
+
+        def run() -> None:
+            try:
+                work()
+                future.set_result(None)
+            except BaseException as error:
+                future.set_exception(error)
+
+        self.threads.append(threading.Thread(target=copy_context().run, args=[run], daemon=True))
+        self.threads[-1].start()
+        return future
+
+    def in_line(self, key: Hashable, work: Callable[[], None]) -> Future[None]:
+        """One at a time in the order asked, and once for each key."""
+        with self.mutex:
+            if key not in self.queued:
+                self.queued[key] = self.line.submit(copy_context().run, work)
+            return self.queued[key]
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        for stop in list(self.stoppers):
+            with suppress(Exception):
+                stop()
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        for thread in self.threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+CREW = ContextVar[Crew | None]("crew", default=None)
+
+
+@contextmanager
+def crew_at_work() -> Iterator[Crew]:
+    """When it ends, nothing that the crew began is still running."""
+    crew = Crew()
+    token = CREW.set(crew)
+    try:
+        yield crew
+        for thread in crew.threads:
+            thread.join()
+        wait(crew.queued.values())
+    except BaseException:
+        crew.stop()
+        raise
+    finally:
+        CREW.reset(token)
+        crew.line.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def stoppable(stop: Callable[[], object]) -> Iterator[None]:
+    """Around a wait that `stop` would end."""
+    crew = CREW.get()
+    stoppers = crew.stoppers if crew else []
+    stoppers.append(stop)
+    try:
+        if crew and crew.is_stopped:
+            raise KeyboardInterrupt
+        yield
+    finally:
+        stoppers.remove(stop)

@@ -1,0 +1,139 @@
+"""One cell's stages: admitted, built, checked. After any of them, it may have its verdict."""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from harness.advice.clues import Clues
+from harness.builds.weights import published_weights
+from harness.domain.cell import NO_TORCH, Cell
+from harness.domain.errors import GpumatrixError, HostError, StackError
+from harness.domain.execution import Log
+from harness.domain.options import Options
+from harness.domain.progress import Progress
+from harness.domain.result import Finding
+from harness.jobs.admission import assign_cards, other_system, refuse_unsupported
+from harness.jobs.plan import Plan
+from harness.jobs.record import Attempt
+from harness.results.architectures import with_architectures
+from harness.results.evidence import read_evidence
+from harness.results.explanation import explained, failure_lines
+from harness.results.verdict import Verdict, judge
+from harness.runners.choice import Runners
+from harness.runners.runner import Launch, Runner
+from harness.vendors.monitor import other_use, readings, state_over
+
+Stage = Callable[[Attempt], Verdict | None]
+
+
+@dataclass
+class Stages:
+    on_device: bool
+    options: Options
+    plan: Plan
+    runners: Runners
+    progress: Progress
+
+    def attempt(self, cell: Cell) -> Attempt:
+        """All of them."""
+        attempt = self.begin(cell)
+        self.take(attempt, self.build, self.check)
+        return attempt
+
+    def begin(self, cell: Cell) -> Attempt:
+        attempt = Attempt(cell, cell, self.plan.forecast(cell), Log(self.progress))
+        self.take(attempt, self._admit)
+        return attempt
+
+    def take(self, attempt: Attempt, *stages: Stage) -> None:
+        for stage in stages:
+            if not attempt.is_over and (verdict := self._contain(stage, attempt, attempt.log)):
+                attempt.log.write(failure_lines(verdict))
+                on_gpu = any(card.vendor != "cpu" for card in attempt.cards)
+                attempt.verdict = explained(verdict, attempt.log.text(), self._clues(attempt), attempt.forecast, on_gpu)
+                attempt.is_over = True
+
+    def _clues(self, attempt: Attempt) -> Clues:
+        question, code = attempt.forecast.question, tuple(attempt.facts.architectures or ())
+        stack = question.stack if question.is_official else None
+        return Clues(self.plan.circumstances, attempt.planned.device, question.driver, stack, code)
+
+    def _contain(self, stage: Stage, attempt: Attempt, log: Log) -> Verdict | None:
+        """One bad cell never stops the others."""
+        try:
+            return stage(attempt)
+        except GpumatrixError as error:
+            failure = error
+        except OSError as error:
+            failure = HostError(str(error), "Check the disk's free space and the folder's permissions.")
+        except Exception as error:
+            log.write(traceback.format_exc())
+            failure = HostError(f"Unexpected {error!r}", "This is a fault in gpumatrix; please report it with the log.")
+        log.write(f"{failure.cause}\n")
+        finding = Finding(cause=failure.cause, fix=failure.fix)
+        return Verdict("fail" if isinstance(failure, StackError) else "error", attempt.stage, [finding])
+
+    def _admit(self, attempt: Attempt) -> Verdict | None:
+        planned, forecast = attempt.cell, attempt.forecast
+        if forecast.prediction == "incompatible" and not self.options.force:
+            return Verdict("incompatible", findings=[forecast.finding])
+        if elsewhere := other_system(self.options.os):
+            return Verdict("untested", findings=[elsewhere])
+        if self.on_device:
+            found = assign_cards(planned, self.plan.cards)
+            if isinstance(found, Finding):
+                return Verdict("untested", findings=[found])
+            attempt.cards = found
+        refuse_unsupported(planned, to_judge=True, soak=bool(self._soak_seconds))
+        runner = self.runners.choose(planned, attempt.log)
+        attempt.runner = runner.name
+        attempt.cell = runner.accept(planned, attempt.log)
+        return None
+
+    @property
+    def _soak_seconds(self) -> float:
+        return self.plan.soak_seconds if self.on_device else 0
+
+    def runner_of(self, attempt: Attempt) -> Runner:
+        return self.runners.named(str(attempt.runner))
+
+    def measure(self, attempt: Attempt) -> None:
+        compiler = attempt.planned.image_key in self.plan.compiling
+        attempt.footprint = self.runner_of(attempt).footprint(attempt.cell, compiler, attempt.log)
+
+    def build(self, attempt: Attempt) -> None:
+        compiler = attempt.planned.image_key in self.plan.compiling
+        attempt.environment = self.runner_of(attempt).prepare(attempt.cell, compiler, attempt.log)
+
+    def check(self, attempt: Attempt) -> Verdict:
+        cell, log, attempt.stage = attempt.cell, attempt.log, "run"
+        assert attempt.environment
+        profile = self.options.profile if self.on_device and cell.stack.torch != NO_TORCH else None
+        weights = self._weights if profile == "standard" else None
+        if isinstance(weights, HostError):
+            raise weights
+        attempt.launch = launch = Launch(cell, attempt.cards, profile, weights, self._soak_seconds)
+        log.step("starting the checks")
+        with (
+            other_use(launch.cards, lambda: "-benchmark" in (log.check or "")) as seen,
+            readings(launch.cards, lambda: log.check == "soak", lambda vendor: vendor.sense) as taken,
+        ):
+            execution = self.runner_of(attempt).execute(attempt.environment, launch, log)
+        evidence = read_evidence(execution.events)
+        if seen:
+            evidence.benchmarks = [one.model_copy(update={"other_use": "; ".join(seen)}) for one in evidence.benchmarks]
+        attempt.facts, attempt.soak = evidence.facts, evidence.soak([state_over(own) for own in taken])
+        verdict = judge(launch, execution, evidence, self._clues(attempt))
+        return with_architectures(verdict, attempt.forecast, evidence.facts.architectures)
+
+    @cached_property
+    def _weights(self) -> Path | HostError | None:
+        try:
+            weights = published_weights(self.options.offline, self.progress)
+        except HostError as error:
+            return error
+        if weights is None:
+            self.progress.say("The published weights are not cached, so --offline runs a seeded 124M model.")
+        return weights
