@@ -18,11 +18,10 @@ from turns import GPUMATRIX, ratios, seconds, show
 from harness.builds.cache import SCRATCH, cache_folder
 from harness.builds.sources import certificates, pip_settings, proxies
 from harness.builds.wheels import WORKLOAD
+from harness.domain.cell import Cell, Device, Settings, Stack
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
-from harness.domain.options import Options
 from harness.domain.progress import Progress
-from harness.jobs.plan import make_plan
 from harness.runners.docker.engine import Engine
 from harness.runners.docker.runner import DockerRunner
 
@@ -86,7 +85,7 @@ def main() -> None:
     except HostError as error:
         print(f"The builds WERE NOT MEASURED. {error.cause}")
         return
-    (cell,) = make_plan(Options(torch=[TORCH], cuda=[CUDA]), Progress()).cells
+    cell = Cell(Device("any", "nvidia"), Stack("3.11", TORCH, "cuda", CUDA), Settings(), python_is_default=True)
     engine, base = runner.engine, runner.bases.for_cell(cell, Log(Progress()))[1].name
     base_size = engine.client.images.get(base).attrs["Size"] / 1e9
     for turn in range(1, turns + 1):

@@ -14,12 +14,15 @@ def call_everything(backend):
         "autocast": ["fp16"],
         "backward_precision": ["fp16"],
         "convolution_bypass": [torch.ones(1)],
+        "record": [list],
+        "waits_in": [list],
     }
     answers = {}
     for name in dir(backend):
         if (
             not name.startswith("_")
             and name not in ("device", "computes_in_tf32", "join")
+            and (name != "record" or backend.has_graphs)
             and callable(getattr(backend, name))
         ):
             answers[name] = getattr(backend, name)(*arguments.get(name, []))

@@ -68,7 +68,27 @@ FAULTS = [
         "a stale cache",
         "cache[fp32]",
         "key-value cache",
-        "wrap(torch.Tensor, '__setitem__', lambda f, x, i, v: f(x, i, v if v.size(2) > 1 else x[i[0], :, :, :1] + 0))",
+        "wrap(torch.Tensor, 'copy_', lambda f, x, v: x if x.dim() == 5 and x.size(3) == 1 else f(x, v))",
+    ),
+    Fault(
+        "rows of a batch that leak into one another",
+        "batch[fp32]",
+        "generation in a batch",
+        ATTENTION("f(q, k, v.roll(1, 0), is_causal=is_causal)"),
+    ),
+    Fault(
+        "a graph that replays nothing",
+        "graph[bf16]",
+        "generation from a graph",
+        "card.Graph.replay = lambda self: None",
+        SIMULATED,
+        is_further=True,
+    ),
+    Fault(
+        "a loss whose chunks lose their gradients",
+        "gradients[fp32]",
+        "the gradient of",
+        "wrap(F, 'cross_entropy', lambda f, x, y: f(x * 0 + x.detach() if len(y) == 40 else x, y))",
     ),
     Fault(
         "a wrong choice of token",

@@ -2,6 +2,7 @@
 
 import mmap
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import create_autospec
 
@@ -12,6 +13,7 @@ from workload import attention
 from workload.backends import load_backend
 
 NEED_A_CARD = ("set_device", "synchronize", "empty_cache", "reset_peak_memory_stats", "max_memory_allocated")
+FOR_GRAPHS = ("Stream", "stream", "CUDAGraph", "graph", "set_sync_debug_mode")
 
 
 @pytest.mark.parametrize("name", ["cuda", "rocm"])
@@ -22,7 +24,10 @@ def test_every_call_of_the_backend_fits_this_torch(name, monkeypatch):
         card.gcnArchName = "gfx942:xnack-"
     calls = {call: create_autospec(getattr(torch.cuda, call), return_value=7) for call in NEED_A_CARD}
     calls["get_device_properties"] = create_autospec(torch.cuda.get_device_properties, return_value=card)
-    for call, stand_in in calls.items():
+    graphs = {call: create_autospec(getattr(torch.cuda, call)) for call in FOR_GRAPHS}
+    for call in ("stream", "graph"):
+        graphs[call].return_value = nullcontext()
+    for call, stand_in in (calls | graphs).items():
         monkeypatch.setattr(torch.cuda, call, stand_in)
     monkeypatch.setattr(torch.version, "hip", "7.2" if name == "rocm" else None)
 
@@ -35,10 +40,15 @@ def test_every_call_of_the_backend_fits_this_torch(name, monkeypatch):
     )
     for call in calls.keys() - {"empty_cache"}:
         calls[call].assert_called_with(1)
+    assert all(stand_in.called for stand_in in graphs.values())
     assert answers["autocast"].fast_dtype == torch.float16
     assert all(hasattr(answers["grad_scaler"], call) for call in ("scale", "unscale_", "step", "update", "get_scale"))
     assert answers["why_no_collectives"] is None
     assert getattr(torch.distributed, f"is_{backend.collectives}_available")()
+
+
+def test_a_wait_is_reported_in_the_words_that_we_count():
+    assert b"called a synchronizing" in (Path(torch.__file__).parent / "lib/libc10_cuda.so").read_bytes()
 
 
 def test_the_tf32_switch_reaches_cublas_and_cudnn():

@@ -2,13 +2,15 @@
 
 import os
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import stand_ins
 from faults import HALF_NAN
 from support import cells_of, outcomes, put_tool, stored_logs, write
-from trial import inject
+from trial import inject, trial
 
 from harness.runners.installed import installed_stack
 
@@ -30,11 +32,19 @@ def test_the_published_model_passes_and_counts_only_processed_tokens():
     assert all(0 < check["error"] < check["tolerance"] for check in cell["checks"] if "logits" in check["name"])
     assert "Thursday, Friday, Saturday" in cell["sample"]
     shapes = {b["name"]: (b["batch_size"], b["sequence_length"], b["tokens"]) for b in cell["benchmarks"]}
-    assert shapes == {"train": (4, 128, 512), "generate": (1, 64, 64)}
+    assert shapes == {"train": (4, 128, 512), "generate": (1, 64, 64), "generate-batch": (8, 32, 256)}
     for benchmark in cell["benchmarks"]:
         assert benchmark["tokens_per_second"] == pytest.approx(benchmark["tokens"] / sorted(*benchmark["seconds"])[2])
         assert benchmark["peak_memory_bytes"] > 124e6 * 2
-    assert cell["id"] in Path("reports/index.html").read_text()
+        assert benchmark["share_of_limit"] * benchmark["limit_tokens_per_second"] == pytest.approx(
+            benchmark["tokens_per_second"]
+        )
+    alone, batch, train = cell["benchmarks"]
+    assert alone["limit_tokens_per_second"] == pytest.approx(alone["bandwidth_bytes_per_second"] / 494e6, rel=1e-3)
+    assert train["limit_tokens_per_second"] == pytest.approx(train["matmul_flops_per_second"] / 748.3e6, rel=1e-3)
+    assert alone["first_token_seconds"] > 0 and batch["first_token_seconds"] > 0 and train["compile_seconds"] is None
+    page = Path("reports/index.html").read_text()
+    assert all(words in page for words in (cell["id"], "memory bandwidth of", "matrix-product rate of", "first token"))
 
 
 def test_offline_without_weights_runs_a_seeded_model_and_says_so(tmp_path):
@@ -48,7 +58,7 @@ def test_half_precision_is_checked_before_it_is_timed(dtype):
     write("matrix.yaml", f"dtype: {dtype}")
     (cell,) = cells_of(*QUICK)
     assert {"logits[fp32]", f"logits[{dtype}]", f"training[{dtype}]"} <= set(outcomes(cell))
-    assert [benchmark["dtype"] for benchmark in cell["benchmarks"]] == [dtype, dtype]
+    assert [benchmark["dtype"] for benchmark in cell["benchmarks"]] == [dtype] * 3
 
 
 @pytest.mark.parametrize(
@@ -76,13 +86,14 @@ def test_two_processes_on_the_cpu_report_their_scaling_and_a_soak():
     (cell,) = cells_of("run", "--runner", "current", "--profile", "quick", "--soak", "3s")
     passed = {name for name, outcome in outcomes(cell).items() if outcome == "passed"}
     assert {"logits[fp32] on card 1", "all-reduce", "ddp[fp32]", "soak", "test_mine.py::test_it on card 1"} <= passed
-    _, first, second, both = cell["benchmarks"]
+    _, _, first, second, both = cell["benchmarks"]
     assert [(b["name"], b["card"], b["cards"], b["tokens"]) for b in (second, both)] == [
         ("train-alone", 1, 1, 512),
         ("train", None, 2, 1024),
     ]
     alone = first["tokens_per_second"] + second["tokens_per_second"]
     assert both["scaling_efficiency"] == pytest.approx(both["tokens_per_second"] / alone)
+    assert both["limit_tokens_per_second"] == first["limit_tokens_per_second"] + second["limit_tokens_per_second"]
     assert cell["soak"]["rounds"][-1]["at_seconds"] >= 2.9 and len(cell["soak"]["cards"]) == 2
     assert "--soak 3s" in cell["reproduce"]
     page = Path("reports/index.html").read_text()
@@ -213,3 +224,14 @@ def test_the_reproduce_command_gives_the_same_cell_and_no_secret_is_stored():
     assert (second["id"], second["status"], second["profile"]) == (first["id"], "workaround", "quick")
     assert "got ***" in stored_logs()
     assert not any("s3cr3tvalue" in path.read_text() for path in Path("reports").rglob("*.*"))
+
+
+def test_other_work_on_the_processors_is_noted():
+    spin = [sys.executable, "-c", "while True: pass"]
+    others = [subprocess.Popen(spin) for _ in os.sched_getaffinity(0)]
+    try:
+        found = trial(only="generate-benchmark")
+    finally:
+        for process in others:
+            process.kill(), process.wait()
+    assert "of the processors' time" in found.evidence.benchmarks[0].other_use

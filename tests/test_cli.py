@@ -120,13 +120,17 @@ def test_clean_removes_only_what_we_made(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("arguments", "absent"),
-    [(["--help"], {"torch", "pandas", "docker"}), (["build", "--runner", "current", "--device", "cpu"], {"torch"})],
+    [
+        (["--help"], {"torch", "pandas", "docker", "pydantic", "rich", "yaml"}),
+        (["plan"], {"pandas", "docker", "rich", "filelock", "jinja2"}),
+        (["build", "--runner", "current", "--device", "cpu"], {"torch"}),
+    ],
 )
 def test_the_host_imports_no_more_than_it_needs(arguments, absent):
     command = [sys.executable, "-X", "importtime", "-m", "harness", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, env=environment(), check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported
+    assert "click" in imported
     assert not imported & absent
 
 

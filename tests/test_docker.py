@@ -254,6 +254,7 @@ def test_a_compiled_mode_gets_a_compiler_in_the_image_that_its_cells_share():
     eager, compiled = cells_of(*RUN)
     assert eager["image_id"] == compiled["image_id"]
     assert [cell["benchmarks"][-1]["compiled"] for cell in (eager, compiled)] == [False, True]
+    assert [bool(cell["benchmarks"][-1]["compile_seconds"]) for cell in (eager, compiled)] == [False, True]
 
 
 @pytest.mark.compiler

@@ -91,7 +91,7 @@ def test_a_crash_on_the_way_out_is_no_pass():
 @pytest.mark.parametrize("code", [HALF_NAN, GELU("os.abort() if x.dtype == torch.float16 else f(x, **k)")])
 def test_a_broken_precision_that_the_cell_did_not_ask_for_is_partial_and_named(code):
     found = trial(code)
-    assert (found.verdict.status, len(found.verdict.benchmarks)) == ("partial", 2), found
+    assert (found.verdict.status, len(found.verdict.benchmarks)) == ("partial", 3), found
     (finding,) = found.verdict.findings
     assert finding.cause.startswith("fp16 is broken")
     assert found["logits[bf16]"].outcome == "passed"

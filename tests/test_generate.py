@@ -18,6 +18,7 @@ from harness.cli.outputs import Streaming
 from harness.domain.errors import InputError
 from harness.domain.progress import Progress
 from harness.inputs.models import find_model
+from harness.workload.decoding import Decoder
 from harness.workload.use.pretrained import Origin
 from harness.workload.use.sampling import Sampler, continuations
 
@@ -100,7 +101,7 @@ def test_a_seed_gives_the_same_samples_at_any_batch_size_and_past_the_context(ve
 def test_past_the_context_each_token_follows_from_the_window_before_it():
     model = Origin.read(find_model(own_model(), True, Progress()).files).model()
     history, start = [5, 6, 7], 0
-    for tokens in continuations(model, list(history), Sampler(0), [random.Random()], 60, None):
+    for tokens in continuations(Decoder(model, 1, 24), list(history), Sampler(0), [random.Random()], 60, None):
         start = len(history) - 18 if len(history) - start > 24 else start
         assert tokens[0] == model(torch.tensor([history[start:]]))[0, -1].argmax()
         history.append(tokens[0])

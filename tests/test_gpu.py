@@ -17,7 +17,9 @@ def test_each_card_passes(matrix):
     assert {cell["status"] for cell in cells} == {"pass"}
     for cell in cells:
         assert cell["vendor"] != "cpu" and cell["driver"] and cell["libraries"]
-        assert [benchmark["peak_memory_bytes"] > 0 for benchmark in cell["benchmarks"]] == [True, True]
+        assert [benchmark["peak_memory_bytes"] > 0 for benchmark in cell["benchmarks"]] == [True] * 3
+        assert all(0 < benchmark["share_of_limit"] < 1 for benchmark in cell["benchmarks"])
+        assert [benchmark["graph"] for benchmark in cell["benchmarks"][:2]] == [cell["vendor"] != "musa"] * 2
 
 
 def test_a_card_that_has_passed_trains_resumes_and_generates():

@@ -1,6 +1,7 @@
 """Our model, tokenizer and stored references, held to Hugging Face transformers."""
 
 import functools
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
+from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoTokenizer, GenerationConfig, GPT2Config, GPT2LMHeadModel
 
 from harness.builds.weights import REPOSITORY, published_weights
@@ -16,7 +18,9 @@ from harness.workload import model as gpt2
 from harness.workload.answers import NEW_TOKENS, TRAINING_STEPS, sampled, sketch
 from harness.workload.attention import attention_answers, attention_reference
 from harness.workload.backends.cpu import Cpu
+from harness.workload.decoding import Decoder, SlicedDecoder
 from harness.workload.judge import Judge
+from harness.workload.limits import training_cost
 from harness.workload.subject import DATA, Subject, convolution_inputs
 from harness.workload.training import Trainer, compile_loss
 
@@ -51,7 +55,10 @@ def test_the_model_and_its_references_agree_with_transformers(name, published):
     mask = torch.ones_like(subject.prompt)
     tokens = peer.generate(subject.prompt, attention_mask=mask, max_new_tokens=NEW_TOKENS, do_sample=False)
     assert stored["tokens"].tolist() == tokens[0, -NEW_TOKENS:].tolist()
-    assert subject.model().generate(subject.prompt, NEW_TOKENS)[0].tolist() == stored["tokens"].tolist()
+    assert (
+        Decoder(subject.model(), 1, subject.generated_length).generate(subject.prompt, NEW_TOKENS)[0].tolist()
+        == stored["tokens"].tolist()
+    )
     assert len(set(stored["tokens"].tolist())) > NEW_TOKENS // 2, "one repeated token would prove little"
 
 
@@ -108,7 +115,10 @@ def test_attention_without_the_fused_kernel_gives_the_same(monkeypatch):
     stored = load_file(subject.reference_file)
     monkeypatch.setattr(gpt2, "FUSED_ATTENTION", False)
     assert_allclose(sampled(subject.model().double()(subject.check_batch())), stored["logits"], atol=1e-9)
-    assert subject.model().generate(subject.prompt, NEW_TOKENS)[0].tolist() == stored["tokens"].tolist()
+    assert (
+        Decoder(subject.model(), 1, subject.generated_length).generate(subject.prompt, NEW_TOKENS)[0].tolist()
+        == stored["tokens"].tolist()
+    )
 
 
 def test_accumulating_over_slices_gives_the_same_update():
@@ -122,7 +132,7 @@ def test_many_models_in_one_process_are_all_compiled(monkeypatch):
     """Each card, precision and model is another variant to dynamo, which gives up after 8."""
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
     for length in range(2, 13):
-        model = SimpleNamespace(loss=lambda tokens, targets: (tokens * targets).sum())
+        model = SimpleNamespace(loss=lambda tokens, targets, rows: (tokens * targets).sum())
         assert compile_loss(model)(torch.ones(length), torch.ones(length)) == length
 
 
@@ -132,3 +142,49 @@ def test_right_logits_do_not_excuse_wrong_tokens_even_in_bf16(published, change)
     judge.generation("generation", right, right)
     with pytest.raises(pytest.fail.Exception, match=r"degenerate repetition|highest logit"):
         judge.generation("generation", right | {key: np.full(16, value) for key, value in change.items()}, right)
+
+
+@pytest.mark.parametrize("rows", [1, 7, 64, None])
+def test_the_loss_in_chunks_over_a_padded_vocabulary_is_the_plain_one(rows):
+    subject = Subject("quick", None)
+    model, batch = subject.model().double(), subject.batch(2, 33)
+    plain = torch.nn.functional.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
+    ours = model.loss(batch[:, :-1], batch[:, 1:], rows, scale=8)
+    gradients = [torch.autograd.grad(loss * 3, list(model.parameters())) for loss in (ours, plain)]
+    torch.testing.assert_close((ours, gradients[0]), (plain, gradients[1]), rtol=0, atol=1e-12)
+    with torch.no_grad():
+        torch.testing.assert_close(model.loss(batch[:, :-1], batch[:, 1:], rows), plain, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5, 16])
+@pytest.mark.parametrize(("rows", "prompt"), [(1, 1), (1, 16), (3, 5), (4, 9), (17, 2)])
+@pytest.mark.parametrize("sizes", [{"vocabulary": 101}, {"vocabulary": 7, "inner": 10}], ids=["usual", "narrow"])
+def test_sliced_products_give_the_models_logits(monkeypatch, threads, rows, prompt, sizes):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    model = gpt2.GPT2(gpt2.Config(context=32, width=24, layers=2, heads=3, epsilon=1e-3, **sizes)).double()
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, 0, 0.3)
+    tokens = torch.randint(7, (rows, prompt + 3))
+    wanted, decoder = model(tokens), SlicedDecoder(model, rows, prompt + 3)
+    for start, end in pairwise([0, *range(prompt, prompt + 4)]):
+        torch.testing.assert_close(decoder.next_logits(tokens[:, start:end], start), wanted[:, end - 1])
+
+
+def test_a_position_on_the_device_gives_the_same_logits_without_the_fused_kernel_too(monkeypatch):
+    subject = Subject("quick", None)
+    model, tokens = subject.model().requires_grad_(False), subject.batch(2, 6)
+    for fused in (True, False):
+        monkeypatch.setattr(gpt2, "FUSED_ATTENTION", fused)
+        cache = [layer + 9 for layer in model.new_cache(2, 16)]  # what an earlier prompt left must stay unseen
+        model.next_logits(tokens[:, :5], cache, 0)
+        torch.testing.assert_close(model.next_logits(tokens[:, 5:], cache, torch.tensor([5])), model(tokens)[:, -1])
+
+
+def test_the_cost_of_a_step_is_what_torch_counts(monkeypatch):
+    """Less the half of attention that the causal mask makes needless."""
+    monkeypatch.setattr(gpt2, "FUSED_ATTENTION", False)
+    subject = Subject("quick", None)
+    with FlopCounterMode(display=False) as counter:
+        subject.model()(subject.batch(4, 128)).sum().backward()
+    counted = counter.get_flop_counts()["Global"]
+    assert training_cost(subject.config, 4, 128).flops == sum(counted.values()) - counted[torch.ops.aten.bmm] / 2

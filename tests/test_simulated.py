@@ -21,6 +21,9 @@ def test_two_cards_pass_every_check_and_soak():
     assert expected | {"training[tf32] on card 0", "training[fp16] on card 1"} <= set(found.names("passed"))
     assert found["logits[tf32] on card 0"].error > 100 * found["logits[fp32] on card 0"].error, "TF32 was not on"
     assert {benchmark.dtype for benchmark in found.verdict.benchmarks} == {"bf16"}
+    assert {"graph[bf16] on card 1", "graph[fp32] on card 0", "no-waits[bf16] on card 1"} <= set(found.names("passed"))
+    alone, batch, *_, train = found.verdict.benchmarks
+    assert (alone.graph, batch.graph, batch.batch_size, train.attention) == (True, True, 32, "flash")
 
 
 def test_the_verdict_says_that_each_card_works_alone_and_which_copy_does_not():
@@ -44,7 +47,11 @@ def test_cards_without_collectives_skip_them_with_the_reason():
     found = trial(code, simulated=True, count=2, soak=1, env={"SIMULATED_CAPABILITY": "6.1"})
     assert found.verdict.status == "pass", found
     assert {found[name].message for name in ("all-reduce", "broadcast", "ddp[fp32]", "ddp-benchmark")} == {"too old"}
-    assert [benchmark.name for benchmark in found.verdict.benchmarks] == ["generate", "train-alone", "train-alone"]
+    assert [benchmark.name for benchmark in found.verdict.benchmarks] == [
+        "generate",
+        "generate-batch",
+        *["train-alone"] * 2,
+    ]
 
 
 def test_with_more_cards_than_layers_each_still_gets_one():
@@ -60,6 +67,39 @@ def test_a_broken_native_precision_is_partial_and_the_speed_is_measured_in_fp32(
     assert found.verdict.status == "partial", found
     assert {benchmark.dtype for benchmark in found.verdict.benchmarks} == {"fp32"}
     assert found["precision[bf16]"].outcome == "skipped"
+    assert {benchmark.fallbacks[0] for benchmark in found.verdict.benchmarks} == {"in fp32: fp16 is broken"}
+
+
+def test_with_bf16_broken_the_speed_is_measured_in_tf32_once_that_has_passed():
+    found = trial(GELU("f(x, **k) * (nan if x.dtype == torch.bfloat16 else 1)"), simulated=True)
+    assert found.verdict.status == "partial", found
+    assert {(one.dtype, one.fallbacks[0]) for one in found.verdict.benchmarks} == {("tf32", "in tf32: bf16 is broken")}
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["card.Graph.replay = lambda self: None", "wrap(torch, 'arange', lambda f, *a, **k: f(*a, **k) + int(f(1, **k)))"],
+    ids=["wrong", "cannot be recorded"],
+)
+def test_a_broken_graph_is_partial_and_decoding_falls_back_visibly(code):
+    found = trial(code, simulated=True)
+    assert (found.verdict.status, found.names("failed")) == ("partial", ["graph[fp32]", "graph[bf16]"]), found
+    generate = found.verdict.benchmarks[0]
+    assert (generate.graph, generate.fallbacks) == (False, ["without a graph: graph[bf16] failed"])
+
+
+def test_a_wait_inside_a_step_is_counted_and_named():
+    code = "wrap(torch.nn.utils, 'clip_grad_norm_', lambda f, *a: (norm := f(*a), float(norm))[0])"
+    found = trial(code, simulated=True, only="no-waits|train-benchmark")
+    assert found["no-waits[bf16]"].message == "the host waits for the card 1 time in a step"
+    assert "with the host waiting for the card, 1 time a step" in found.evidence.benchmarks[0].fallbacks
+
+
+def test_a_kernel_that_failed_its_check_is_never_timed():
+    code = "wrap(card.KERNELS['Flash'], 'apply', lambda f, q, k, v, causal: f(q, k, v, causal) * "
+    code += "(1 if torch.backends.cuda.math_sdp_enabled() else 2))"  # wrong only when it is forced
+    (train,) = trial(code, simulated=True, only="attention|train-benchmark").evidence.benchmarks
+    assert "with efficient attention in place of flash: it failed its check" in train.fallbacks
 
 
 def test_an_error_that_poisons_the_device_is_blamed_on_its_own_check_alone():
@@ -113,7 +153,7 @@ def test_the_standard_profile_fits_a_4_gb_card_with_room_in_every_tolerance():
     """3.3 GB are left beside the driver's context. The benchmark is cut to the one sequence that it falls back to."""
     code = """
     import workload.load as load
-    load.training_shape, load.timed_rounds = lambda *_: (1, 1024), lambda _: 2
+    load.training_shape, load.timed_rounds, load.generation_rows = lambda *_: (1, 1024), lambda _: 2, lambda _: 2
     """
     found = trial(code, simulated=True, profile="standard", env={"SIMULATED_BYTES": 3.3e9})
     assert found.verdict.status == "pass", found

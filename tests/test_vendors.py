@@ -11,7 +11,7 @@ from support import expand, put_tool, write
 from harness import Options, plan
 from harness.catalog.cards import names_card
 from harness.domain.errors import HostError
-from harness.domain.host import Card, Reading
+from harness.domain.host import Card, Reading, Usage
 from harness.domain.progress import Progress
 from harness.jobs.admission import assign_cards
 from harness.runners.docker.runner import device_options
@@ -232,9 +232,47 @@ def test_readings_are_taken_under_load_only_and_summed_up(monkeypatch, tmp_path)
         write("hwmon0/temp1_input", f"{celsius}000")
         return loaded
 
-    with monitor.readings([Card("cpu", "cpu")], is_loaded) as (taken,):
+    with monitor.readings([Card("cpu", "cpu")], is_loaded, monitor.state_of) as (taken,):
         assert finished.wait(60)
     state = monitor.state_over(taken)
     assert (state.first_celsius, state.highest_celsius, state.throttled_share) == (50, 70, None)
     state = monitor.state_over([Reading(None, ()), Reading(None, ("heat",)), Reading()])
     assert (state.throttled_share, state.throttled_by) == (0.5, ["heat"])
+
+
+def test_each_vendor_tells_what_it_can_of_who_uses_a_card(monkeypatch):
+    answers = {"Init": 0, "Shutdown": 0, "DeviceGetHandleByIndex": 0, "DeviceGetComputeRunningProcesses": [1, 2]}
+    for name, answer in {**answers, "DeviceGetUtilizationRates": pynvml.c_nvmlUtilization_t(gpu=40)}.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", lambda *_, answer=answer: answer)
+    write("sys/class/drm/renderD128/device/gpu_busy_percent", "7\n")
+    cards = Card("nvidia", "L4"), Card("amd", "RX 6600", render_node="/dev/dri/renderD128"), Card("musa", "MTT S80")
+    assert [monitor.usage_of(card) for card in cards] == [Usage(0.4, 2), Usage(0.07), Usage()]
+
+
+@pytest.mark.parametrize(
+    ("before", "processes", "after", "signs"),
+    [
+        ([0], 1, [0.9, 0.5, 0], []),  # our own work, dying away
+        ([0.8] * 3, 1, [0], ["a card was 80% busy before the cell"]),
+        ([0], 2, [0.6] * 3, ["a card was 60% busy after the cell", "2 processes were on a card"]),
+    ],
+)
+def test_other_use_of_a_card_is_noticed_and_our_own_is_not(monkeypatch, before, processes, after, signs):
+    shares, looked = iter([*before, *after]), threading.Event()
+    watcher = threading.local()
+
+    def is_timing():
+        watcher.is_it = True
+        if getattr(watcher, "has_looked", False):
+            looked.set()
+        return not looked.is_set()
+
+    def usage(_card):
+        watcher.has_looked = True
+        return Usage(1, processes) if hasattr(watcher, "is_it") else Usage(next(shares))
+
+    monkeypatch.setattr(monitor, "usage_of", usage)
+    monkeypatch.setattr(monitor, "INTERVAL_SECONDS", 0.5)
+    with monitor.other_use([Card("nvidia", "L4")], is_timing) as seen:
+        assert looked.wait(60)
+    assert seen == signs

@@ -17,7 +17,7 @@ def test_auto_takes_venv_without_an_engine_and_a_second_run_installs_nothing():
     assert "Runner: venv. No Docker engine answers" in done.stderr
     shutil.rmtree("reports")
     (cell,) = cells_of("run", *QUICK_CPU, "--offline", **NO_ENGINE)
-    assert (cell["status"], cell["runner"], len(cell["benchmarks"])) == ("pass", "venv", 2)
+    assert (cell["status"], cell["runner"], len(cell["benchmarks"])) == ("pass", "venv", 3)
     assert "is up to date" in stored_logs()
 
 

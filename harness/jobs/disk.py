@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.builds.space import Need, drop_wheels
 from harness.domain.errors import HostError
@@ -12,12 +12,12 @@ from harness.jobs.stages import Stages
 CLEAN = "Free some space; `gpumatrix clean` removes earlier images, and `--downloads` the wheels too."
 
 
-def shortage(attempts: Sequence[Attempt]) -> str | None:
+def shortage(attempts: Sequence[Attempt], at_once: int = 1) -> str | None:
     disks: dict[int, dict[str, Need]] = {}
     for need in (need for attempt in attempts if not attempt.is_over for need in attempt.footprint.needs):
         disks.setdefault(need.folder.stat().st_dev, {})[need.name] = need
     for needs in (list(disk.values()) for disk in disks.values()):
-        wanted = sum(need.size_bytes for need in needs) + max(need.passing_bytes for need in needs)
+        wanted = sum(need.size_bytes for need in needs) + sum(sorted(need.passing_bytes for need in needs)[-at_once:])
         free, folders = shutil.disk_usage(needs[0].folder).free, sorted({str(need.folder) for need in needs})
         if wanted > free:
             return f"about {wanted / 1e9:.1f} GB of disk in {' and '.join(folders)}, and {free / 1e9:.1f} GB are free"
@@ -41,6 +41,10 @@ def refuse_without_room(stages: Stages, attempts: Sequence[Attempt]) -> None:
         _refuse(stages, attempts, HostError(f"These builds need {lack}.", fix))
 
 
+def _torch_of(attempt: Attempt) -> tuple[object, ...]:
+    return replace(attempt.cell.stack, cudnn=None), attempt.cell.settings.base, attempt.cell.settings.index
+
+
 @dataclass
 class Pruner:
     stages: Stages
@@ -50,8 +54,9 @@ class Pruner:
         images: dict[tuple[str, ...], list[Attempt]] = {}
         for attempt in (attempt for attempt in attempts if not attempt.is_over):
             images.setdefault(tuple(attempt.footprint.parts), []).append(attempt)
-        # Images with the same first layers follow one another, so that those layers go early.
-        waiting, used = [images[parts] for parts in sorted(images)], set[str]()
+        # Images with one torch follow one another, so that its layer goes early.
+        torches = list(dict.fromkeys(_torch_of(attempt) for attempt in attempts))
+        waiting, used = sorted(images.values(), key=lambda cells: torches.index(_torch_of(cells[0]))), set[str]()
         while waiting:
             used |= set(waiting[0][0].footprint.wheels)
             self._make_room(waiting[0], used - {name for cells in waiting for name in cells[0].footprint.wheels})

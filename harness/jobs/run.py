@@ -9,7 +9,7 @@ from harness.domain.crew import crew_at_work
 from harness.domain.options import Options
 from harness.domain.progress import Aside, Progress
 from harness.domain.result import Result
-from harness.jobs.disk import Pruner, refuse_without_room
+from harness.jobs.disk import Pruner, refuse_without_room, shortage
 from harness.jobs.plan import make_plan
 from harness.jobs.record import Attempt, make_result, reproduce_command
 from harness.jobs.report import render_report
@@ -66,7 +66,8 @@ class Walk:
         else:
             refuse_without_room(stages, attempts)
             self._finish_those_over(attempts)
-            for group in _groups([attempt for attempt in attempts if not attempt.is_over]):
+            at_once = 1 if shortage(attempts, IMAGES_AT_ONCE) else IMAGES_AT_ONCE
+            for group in _groups([attempt for attempt in attempts if not attempt.is_over], at_once):
                 self._work_on(group)
 
     def _work_on(self, attempts: Sequence[Attempt]) -> None:
@@ -81,7 +82,10 @@ class Walk:
             beside = {id(attempt): crew.beside(partial(stages.take, attempt, *steps)) for attempt in others}
             for attempt in attempts:
                 self._show(attempt)
-                beside[id(attempt)].result() if id(attempt) in beside else stages.take(attempt, *steps)
+                if id(attempt) in beside:
+                    beside[id(attempt)].result()
+                else:
+                    stages.take(attempt, *steps)
                 if not stages.on_device:  # otherwise a retry could benchmark beside the crew
                     self._finish_those_over([attempt])
         for attempt in attempts:
@@ -123,10 +127,10 @@ class Walk:
         return result
 
 
-def _groups(attempts: Sequence[Attempt]) -> Iterator[list[Attempt]]:
+def _groups(attempts: Sequence[Attempt], images: int) -> Iterator[list[Attempt]]:
     group: list[Attempt] = []
     for attempt in attempts:
-        if len({one.planned.image_key for one in (*group, attempt)}) > IMAGES_AT_ONCE:
+        if len({one.planned.image_key for one in (*group, attempt)}) > images:
             yield group
             group = []
         group.append(attempt)

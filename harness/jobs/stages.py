@@ -23,7 +23,7 @@ from harness.results.explanation import explained, failure_lines
 from harness.results.verdict import Verdict, judge
 from harness.runners.choice import Runners
 from harness.runners.runner import Launch, Runner
-from harness.vendors.monitor import other_use, readings, state_over
+from harness.vendors.monitor import other_use, readings, state_of, state_over
 
 Stage = Callable[[Attempt], Verdict | None]
 
@@ -118,7 +118,7 @@ class Stages:
         log.step("starting the checks")
         with (
             other_use(launch.cards, lambda: "-benchmark" in (log.check or "")) as seen,
-            readings(launch.cards, lambda: log.check == "soak", lambda vendor: vendor.sense) as taken,
+            readings(launch.cards, lambda: log.check == "soak", state_of) as taken,
         ):
             execution = self.runner_of(attempt).execute(attempt.environment, launch, log)
         evidence = read_evidence(execution.events)

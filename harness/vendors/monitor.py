@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from harness.domain.host import Card, Reading
+from harness.domain.host import Card, Reading, Usage
 from harness.domain.result import CardState
 from harness.vendors import VENDORS
-from harness.vendors.vendor import Vendor
 
 T = TypeVar("T")
 INTERVAL_SECONDS = 2.0
@@ -17,9 +16,17 @@ NOTICEABLE = 0.1  # of a card's time
 SETTLING_SECONDS = (0, 0.75, 0.75)  # a driver's figure lags by up to a second, so it may still show our own work
 
 
+def state_of(card: Card) -> Reading:
+    return VENDORS[card.vendor].sense(card)
+
+
+def usage_of(card: Card) -> Usage:
+    return VENDORS[card.vendor].usage(card)
+
+
 @contextmanager
 def readings(
-    cards: Sequence[Card], is_loaded: Callable[[], bool], sensor: Callable[[Vendor], Callable[[Card], T]]
+    cards: Sequence[Card], is_loaded: Callable[[], bool], sensor: Callable[[Card], T]
 ) -> Iterator[list[list[T]]]:
     """A list for each card, which grows whenever `is_loaded`."""
     taken: list[list[T]] = [[] for _ in cards]
@@ -28,7 +35,7 @@ def readings(
     def watch() -> None:
         while not finished.wait(INTERVAL_SECONDS):
             for card, own in zip(cards, taken, strict=True) if is_loaded() else ():
-                own.append(sensor(VENDORS[card.vendor])(card))
+                own.append(sensor(card))
 
     threading.Thread(target=watch, daemon=True).start()  # never joined: a lost card can block its driver's calls
     try:
@@ -44,7 +51,7 @@ def _busy_without_us(cards: Sequence[Card]) -> float:
     def look() -> None:
         for pause in SETTLING_SECONDS:
             time.sleep(pause)
-            share = max((VENDORS[card.vendor].usage(card).busy_share or 0 for card in cards), default=0)
+            share = max((usage_of(card).busy_share or 0 for card in cards), default=0)
             if share <= NOTICEABLE:
                 return
         shares.append(share)
@@ -59,7 +66,7 @@ def _busy_without_us(cards: Sequence[Card]) -> float:
 def other_use(cards: Sequence[Card], is_timing: Callable[[], bool]) -> Iterator[list[str]]:
     """Once it has ended, the signs that something else used a card. A cell has one process on each."""
     signs, before = list[str](), _busy_without_us(cards)
-    with readings(cards, is_timing, lambda vendor: vendor.usage) as taken:
+    with readings(cards, is_timing, usage_of) as taken:
         yield signs
     for share, when in ((before, "before"), (_busy_without_us(cards), "after")):
         signs += [f"a card was {share:.0%} busy {when} the cell"] if share else []

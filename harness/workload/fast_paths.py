@@ -52,7 +52,7 @@ class FastPaths:
             return []
         return self._of_precision() + ([] if self.graph else [f"without a graph: {self._why_not('graph')}"])
 
-    def missed_in_training(self, kernel: object, fused_adamw: object) -> list[str]:
+    def missed_in_training(self, kernel: object, fused_adamw: bool, waits: int | None) -> list[str]:
         if self.backend.device_type == "cpu":
             return []
         missed = self._of_precision()
@@ -61,6 +61,8 @@ class FastPaths:
             missed.append(f"with {kernel} attention in place of flash: {why}")
         if not fused_adamw:
             missed.append("without fused AdamW: this torch has none for the card")
-        if self._why_not("no-waits"):
-            missed.append(f"not known to be free of waits: {self._why_not('no-waits')}")
+        if waits:
+            missed.append(f"with the host waiting for the card, {waits} time{'s' * (waits > 1)} a step")
+        elif self._why_not("no-waits"):
+            missed.append(f"without proof that the host never waits for the card: {self._why_not('no-waits')}")
         return missed

@@ -5,7 +5,9 @@ Importing this changes torch for good, so only the workload's own processes do. 
 
 import fcntl
 import os
+import warnings
 import weakref
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from types import ModuleType, SimpleNamespace
 
@@ -20,7 +22,7 @@ aten = torch.ops.aten
 PRODUCTS = {aten.mm.default, aten.addmm.default, aten.bmm.default}
 PRODUCTS |= {aten.convolution.default, aten.convolution_backward.default}
 HALF = (torch.float16, torch.bfloat16)
-state = SimpleNamespace(current=0, held=[0] * CARDS, peak=[0] * CARDS, storages=set())
+state = SimpleNamespace(current=0, held=[0] * CARDS, peak=[0] * CARDS, storages=set(), graph=None, warns=False)
 faults = SimpleNamespace(copy=None, result=None, synchronize=None)  # hooks for tests
 
 
@@ -91,6 +93,36 @@ def as_the_product_reads(x):
     return x
 
 
+def wait_for_the_card():
+    if state.graph is not None:
+        raise RuntimeError("operation not permitted when stream is capturing")
+    if state.warns:
+        warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+
+
+class Graph:
+    """Like CUDA's, it runs the same operations on the same memory, with whatever numbers Python passed at the time."""
+
+    def __init__(self):
+        self.steps = []
+
+    @torch.no_grad()
+    def replay(self):
+        for compute, kept in self.steps:
+            for new, old in zip(tree_leaves(compute()), tree_leaves(kept), strict=True):
+                if new.untyped_storage()._cdata != old.untyped_storage()._cdata:
+                    old.copy_(new)
+
+
+@contextmanager
+def recording(graph, stream):
+    state.graph = graph
+    try:
+        yield
+    finally:
+        state.graph = None
+
+
 def run(op, args, kwargs):
     tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
     # As on a GPU, a single number may come from the CPU.
@@ -102,12 +134,18 @@ def run(op, args, kwargs):
         home = places.pop()
     plain, options = tree_map(unwrap, (args, {**kwargs, "device": "cpu"} if "device" in kwargs else kwargs))
 
-    if op in PRODUCTS:
+    def compute():
+        if op not in PRODUCTS:
+            return op(*plain, **options)
         result = op(*tree_map(as_the_product_reads, plain), **options)
-        result = tree_map(lambda x: x if x is None else x.to(tensors[0].dtype), result)
-    else:
-        result = op(*plain, **options)
+        return tree_map(lambda x: x if x is None else x.to(tensors[0].dtype), result)
+
+    result = compute()
     source = tensors[-1].device if op in (aten.copy_.default, aten._to_copy.default) else home
+    if op is aten._local_scalar_dense.default or source.type != home.type:
+        wait_for_the_card()
+    if state.graph is not None:
+        state.graph.steps.append((compute, result))
     if faults.copy and source != home and source.type == home.type:
         faults.copy(result, source.index, index_of(home))
     if home.type == "cpu":
@@ -143,6 +181,11 @@ vars(api).update(
     reset_peak_memory_stats=reset_peak_memory_stats,
     max_memory_allocated=lambda index: state.peak[index],
     get_device_properties=get_device_properties,
+    Stream=lambda index: None,
+    stream=nullcontext,
+    CUDAGraph=Graph,
+    graph=recording,
+    set_sync_debug_mode=lambda mode: setattr(state, "warns", mode == "warn"),
     get_amp_supported_dtype=lambda: list(HALF),
 )
 _setup_privateuseone_for_python_backend(TYPE, api)
@@ -209,13 +252,17 @@ KERNELS = {name: fused(name) for name in ("Flash", "Efficient", "Cudnn")}
 usual_attention = F.scaled_dot_product_attention
 
 
-def attention(q, k, v, is_causal=False):
+def attention(q, k, v, is_causal=False, attn_mask=None):
     if not isinstance(q, OnCard):
-        return usual_attention(q, k, v, is_causal=is_causal)
+        return usual_attention(q, k, v, is_causal=is_causal, attn_mask=attn_mask)
     if len({q.device, k.device, v.device}) > 1:
         raise RuntimeError("attention expected all tensors on one device")
     if torch.is_autocast_enabled(TYPE):
         q, k, v = (x.to(torch.get_autocast_dtype(TYPE)) for x in (q, k, v))
+    if attn_mask is not None:
+        mask = torch.zeros_like(attn_mask, dtype=torch.float32).masked_fill(~attn_mask, -torch.inf)
+        with torch.autocast(TYPE, enabled=False):
+            return aten._scaled_dot_product_attention_math(q.float(), k.float(), v.float(), mask)[0].to(q.dtype)
     switches, is_half = torch.backends.cuda, q.dtype in HALF
     for name, is_usable in (
         ("Flash", switches.flash_sdp_enabled() and is_half),

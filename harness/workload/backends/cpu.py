@@ -64,7 +64,7 @@ class Cpu(Backend):
 
     def others_seconds(self) -> float | None:
         """Per processor that we may use. What a hypervisor took for other machines counts too."""
-        if sys.platform != "linux":
+        if sys.platform != "linux" or not os.access("/proc/stat", os.R_OK):
             return None
         ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}
         rows = [row for row in map(str.split, Path("/proc/stat").read_text().splitlines()) if row and row[0] in ours]

@@ -40,6 +40,8 @@ class Cuda(Backend):
     def prepare(self, precision: str) -> None:
         self.require_build()
         super().prepare(precision)
+        if sys.platform == "win32":  # its driver would spill into the host's memory, and crawl, before it ran out
+            self.api.set_per_process_memory_fraction(0.9, self.index)
 
     def record(self, work: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, Callable[[], None]]:
         # A stream of its own: the default one cannot be recorded, and torch's spare belongs to the first card used.

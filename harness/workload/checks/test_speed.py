@@ -140,11 +140,12 @@ def test_train_on_one_card(clock: Clock, fast: FastPaths, job: Job, subject: Sub
 
     trainer, parts, warm_ups = fitting(warmed_up, len(batch))
     facts = training_facts(trainer, subject, parts, 1)  # before the probe adds to the memory
+    waits = backend.waits_in(lambda: trainer.step(batch, parts))  # a larger batch may take other kernels
     cost = training_cost(subject.config, *training_shape(subject, backend))
     loss, seconds, limit = clock.rounds(lambda: trainer.step(batch, parts), cost)
     require_numbers("the loss while it was timed", array(loss))
     facts["compile_seconds"] = compile_seconds(warm_ups, seconds) if job.compile else None
-    facts["fallbacks"] = fast.missed_in_training(facts["attention"], trainer.fused)
+    facts["fallbacks"] = fast.missed_in_training(facts["attention"], trainer.fused, waits)
     name = "train" if backend.count == 1 else "train-alone"
     recorder.write("benchmark", name=name, card=recorder.group.card, seconds=seconds, **facts, **limit)
 
