@@ -22,7 +22,7 @@ def call_everything(backend):
         if (
             not name.startswith("_")
             and name not in ("device", "computes_in_tf32", "join")
-            and (name != "record" or backend.has_graphs)
+            and (name != "record" or backend.has_graphs())
             and callable(getattr(backend, name))
         ):
             answers[name] = getattr(backend, name)(*arguments.get(name, []))

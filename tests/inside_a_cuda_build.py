@@ -29,6 +29,7 @@ def test_every_call_of_the_backend_fits_this_torch(name, monkeypatch):
         graphs[call].return_value = nullcontext()
     for call, stand_in in (calls | graphs).items():
         monkeypatch.setattr(torch.cuda, call, stand_in)
+    monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None, raising=torch.__version__ >= "2")
     monkeypatch.setattr(torch.version, "hip", "7.2" if name == "rocm" else None)
 
     backend = load_backend(name, 1, 2)

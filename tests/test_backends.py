@@ -33,6 +33,12 @@ def test_rocm_uses_only_native_half_precision(monkeypatch, target, precision):
     assert load_backend("rocm").backward_precision("fp16") == ("bf16" if "gfx90a" in target else "fp16")
 
 
+@pytest.mark.parametrize(("hip", "has_graphs"), [("5.2.21151-afdc89f8", False), ("5.4.22803", True), ("10.0", True)])
+def test_an_old_rocm_is_not_asked_for_graphs(monkeypatch, hip, has_graphs):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    assert load_backend("rocm").has_graphs() is has_graphs
+
+
 def test_a_bf16_convolution_is_not_mistaken_for_one_that_avoids_cudnn(monkeypatch):
     cudnn = torch.backends.cudnn
     monkeypatch.setattr(cudnn, "is_acceptable", lambda tensor: tensor.dtype in cudnn.CUDNN_TENSOR_DTYPES)

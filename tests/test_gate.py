@@ -18,6 +18,7 @@ from harness.domain.progress import Progress
 from harness.domain.result import Benchmark, Check
 from harness.jobs import gate
 from harness.jobs.record import options_of, reproduce_command
+from harness.jobs.session import broken_kernels
 from harness.results.privacy import host_id
 from harness.results.store import results_folder, save
 from harness.runners.current import CurrentRunner
@@ -192,3 +193,13 @@ def test_exec_passes_a_signal_on_and_returns_what_the_program_makes_of_it(verifi
     ) as process:
         process.stdout.readline(), process.terminate()
         assert process.wait() == 42
+
+
+def test_work_in_a_partial_cell_avoids_the_kernels_that_failed_in_its_precision():
+    names = {"attention[flash-bf16] on card 1": "failed", "attention[cudnn-bf16]": "passed"}
+    checks = [
+        {"name": name, "outcome": outcome}
+        for name, outcome in (names | {"attention[efficient-fp32]": "failed"}).items()
+    ]
+    found = [broken_kernels(invented("partial", checks=checks), precision) for precision in ("bf16", "tf32", "fp16")]
+    assert found == [["flash"], ["efficient"], []]

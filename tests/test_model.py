@@ -30,6 +30,10 @@ def published():
     return Subject("standard", published_weights(offline=False, progress=Progress()))
 
 
+def generated_by(subject):
+    return Decoder(subject.model(), 1, subject.generated_length).generate(subject.prompt, NEW_TOKENS)[0].tolist()
+
+
 def peer_of(subject):
     ours = subject.config
     sizes = {"vocab_size": ours.vocabulary, "n_positions": ours.context, "n_embd": ours.width, "n_layer": ours.layers}
@@ -55,10 +59,7 @@ def test_the_model_and_its_references_agree_with_transformers(name, published):
     mask = torch.ones_like(subject.prompt)
     tokens = peer.generate(subject.prompt, attention_mask=mask, max_new_tokens=NEW_TOKENS, do_sample=False)
     assert stored["tokens"].tolist() == tokens[0, -NEW_TOKENS:].tolist()
-    assert (
-        Decoder(subject.model(), 1, subject.generated_length).generate(subject.prompt, NEW_TOKENS)[0].tolist()
-        == stored["tokens"].tolist()
-    )
+    assert generated_by(subject) == stored["tokens"].tolist()
     assert len(set(stored["tokens"].tolist())) > NEW_TOKENS // 2, "one repeated token would prove little"
 
 
@@ -115,10 +116,7 @@ def test_attention_without_the_fused_kernel_gives_the_same(monkeypatch):
     stored = load_file(subject.reference_file)
     monkeypatch.setattr(gpt2, "FUSED_ATTENTION", False)
     assert_allclose(sampled(subject.model().double()(subject.check_batch())), stored["logits"], atol=1e-9)
-    assert (
-        Decoder(subject.model(), 1, subject.generated_length).generate(subject.prompt, NEW_TOKENS)[0].tolist()
-        == stored["tokens"].tolist()
-    )
+    assert generated_by(subject) == stored["tokens"].tolist()
 
 
 def test_accumulating_over_slices_gives_the_same_update():

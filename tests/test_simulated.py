@@ -95,6 +95,13 @@ def test_a_wait_inside_a_step_is_counted_and_named():
     assert "with the host waiting for the card, 1 time a step" in found.evidence.benchmarks[0].fallbacks
 
 
+def test_a_slow_device_gets_fewer_rounds_and_one_too_slow_is_skipped():
+    code = "import workload.limits as limits\nlimits.Probe.read = lambda *a, **k: [limits.Reading({}, 1e9)]".format
+    fewer, none = (trial(code(rate), simulated=True, only="train-benchmark") for rate in (7.7e7, 7.7e6))
+    assert len(fewer.evidence.benchmarks[0].seconds[0]) == 4
+    assert "raise `timeout`" in none["train-benchmark"].message
+
+
 def test_a_kernel_that_failed_its_check_is_never_timed():
     code = "wrap(card.KERNELS['Flash'], 'apply', lambda f, q, k, v, causal: f(q, k, v, causal) * "
     code += "(1 if torch.backends.cuda.math_sdp_enabled() else 2))"  # wrong only when it is forced

@@ -3,10 +3,15 @@
 import hashlib
 import json
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
+
+from harness.domain.crew import stoppable
 
 OURS = ".gpumatrix"  # marks a folder that we made: GPUMATRIX_CACHE may point at one that holds other things
 ENVIRONMENTS, SCRATCH, TOKENS = "environments", "scratch", "tokens"
@@ -29,6 +34,22 @@ def cache_folder(name: str) -> Path:
 def lock(name: str) -> FileLock:
     """Held across processes, and released by the system when one dies."""
     return FileLock(cache_folder(LOCKS) / f"{name}.lock")
+
+
+@contextmanager
+def patient_lock(name: str) -> Iterator[None]:
+    """For a crew's thread, which must give up waiting when the crew is stopped."""
+    held, is_stopped = lock(name), threading.Event()
+    with stoppable(is_stopped.set):
+        while not held.is_locked:
+            if is_stopped.is_set():
+                raise KeyboardInterrupt
+            with suppress(Timeout):
+                held.acquire(timeout=0.2)
+    try:
+        yield
+    finally:
+        held.release()
 
 
 def digest(*content: object) -> str:

@@ -4,6 +4,7 @@ import re
 import shutil
 import tomllib
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,26 +53,34 @@ def cached() -> dict[str, list[Path]]:
 
 def wheel_needs(wheelhouse: Wheelhouse, pins: Pins, index: str | None) -> tuple[float, list[Need]]:
     """Their unpacked size, and the room that the cache lacks for them."""
-    at_hand, names = cached(), names_of(pins)
-    missing = {package: pin for (package, pin), name in zip(pins.items(), names, strict=True) if name not in at_hand}
+    python, names = wheelhouse.target.python, dict(zip(pins, names_of(pins), strict=True))
+    at_hand = {name: path for name, paths in cached().items() for path in paths if _serves(path, python)}
+    missing = {package: pin for package, pin in pins.items() if names[package] not in at_hand}
     listed = tomllib.loads(wheelhouse.files(missing, index) if missing else "").get("packages", [])
     files = {package["name"]: package.get("wheels", [{}])[0] for package in listed}
     needs = [
-        Need(name, cache_folder(WHEELS), _expected(name, files.get(name.split()[0]))) for name in names_of(missing)
+        Need(file.get("url") or names[package], cache_folder(WHEELS), _expected(names[package], file))
+        for package, file in files.items()  # of one that is not listed, its download will say what is wrong
     ]
-    return sum(need.size_bytes for need in needs) + sum(
-        _held(at_hand[name][0]) for name in names if name in at_hand
-    ), needs
+    held = sum(_held(at_hand[name]) for name in names.values() if name in at_hand)
+    return held + sum(need.size_bytes for need in needs), needs
+
+
+def _serves(dist_info: Path, python: str) -> bool:
+    return bool(re.search(rf"(?m)^Tag: (py|cp{python.replace('.', '')}-|\w+-abi3)", _text(dist_info / "WHEEL")))
+
+
+def _text(file: Path) -> str:
+    with suppress(OSError):  # another process may be pruning
+        return file.read_text(errors="replace")
+    return ""
 
 
 def _held(dist_info: Path) -> int:
-    record = dist_info / "RECORD"
-    return sum(map(int, re.findall(r"(?m),(\d+)\s*$", record.read_text(errors="replace") if record.is_file() else "")))
+    return sum(map(int, re.findall(r"(?m),(\d+)\s*$", _text(dist_info / "RECORD"))))
 
 
-def _expected(name: str, file: dict[str, Any] | None) -> float:
-    if file is None:  # its download will say what is wrong
-        return 0
+def _expected(name: str, file: dict[str, Any]) -> float:
     address = urlsplit(file.get("url", ""))
     path = Path(url2pathname(address.path) if address.scheme == "file" else file.get("path", ""))
     if size := file.get("size") or (path.is_file() and path.stat().st_size):

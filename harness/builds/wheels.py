@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from harness.builds.cache import PINS, SCRATCH, cache_folder, digest, lock
+from harness.builds.cache import PINS, SCRATCH, cache_folder, digest, lock, patient_lock
 from harness.builds.sources import Sources, host_sources
 from harness.builds.uv import UvError, uv
 from harness.catalog.rocm import multi_arch
@@ -110,11 +110,11 @@ class Wheelhouse:
     def fetch(self, name: str, pins: Pins, index: str | None) -> Callable[[], None]:
         """Start bringing a layer's wheels into the cache, behind those asked for earlier. Returns what waits for them.
 
-        One fetch runs at a time on a host, so two stacks that share a wheel cannot both download it.
+        One fetch runs at a time on a host, so two stacks that take a wheel from one index cannot both download it.
         """
 
         def download() -> None:
-            with lock("downloads"), tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH)) as folder:
+            with patient_lock("downloads"), tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH)) as folder:
                 self.install(pins, index, "--target", folder)  # uv cannot only download; this adds mere links
 
         crew = CREW.get()

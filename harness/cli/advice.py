@@ -27,7 +27,10 @@ PREDICTED: dict[str, dict[str, Any]] = {
 def show_plan(cells: Sequence[PlannedCell]) -> None:
     """Without rich's tables, which would take longer than the planning of a thousand cells."""
     notes, width = dict[str, int](), max((len(cell.id) for cell in cells), default=4)
-    in_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
+    is_forced = bool(os.environ.get("FORCE_COLOR"))
+    in_colour = (
+        (is_forced or sys.stdout.isatty()) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    )
     lines = [f"{'Cell':{width}}  Prediction"]
     for cell in cells:
         *reasons, last = cell.reasons
@@ -35,10 +38,10 @@ def show_plan(cells: Sequence[PlannedCell]) -> None:
         is_needed = len(cells) <= FEW_CELLS or re.search(r"(?m)^(index|workaround):", cell.suggested_matrix or "")
         marks = mark(notes, [*reasons, with_matrix(last, cell.suggested_matrix if is_needed else None)])
         word = f"{cell.prediction:12}"
-        word = click.style(word, **PREDICTED[cell.prediction]) if in_colour else word
-        lines.append(f"{cell.id:{width}}  {word}  {marks}")
+        lines.append(f"{cell.id:{width}}  {click.style(word, **PREDICTED[cell.prediction])}  {marks}")
     lines += ["", *(plain(f"[{number}] {note}") for note, number in notes.items())]
-    print(*lines, f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}, predicted only: nothing was run.", sep="\n")
+    lines.append(f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}, predicted only: nothing was run.")
+    click.echo("\n".join(lines), color=in_colour)
 
 
 def show_diagnosis(diagnosis: Diagnosis) -> None:

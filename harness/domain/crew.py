@@ -54,7 +54,7 @@ CREW = ContextVar[Crew | None]("crew", default=None)
 
 @contextmanager
 def crew_at_work() -> Iterator[Crew]:
-    """When it ends, nothing that the crew began is still running."""
+    """Ends when all that the crew began has. On an error or Ctrl-C, it stops what is `stoppable`."""
     crew = Crew()
     token = CREW.set(crew)
     try:

@@ -19,6 +19,7 @@ from harness.domain.errors import GpumatrixError, HostError, InputError, StackEr
 from harness.domain.execution import Log
 from harness.domain.host import Card
 from harness.domain.progress import Progress
+from harness.domain.result import Result
 from harness.domain.use import Asked
 from harness.inputs.models import Model
 from harness.jobs.gate import Ticket
@@ -87,6 +88,7 @@ class Session:
             "precision": self.precision,
             "compile": cell.settings.compile,
             "graph": result.outcomes(f"graph[{self.precision}]") == {"passed"} if result else False,
+            "broken_kernels": broken_kernels(result, self.precision) if result else [],
             "model": {name: self.share(f"model/{name}", path) for name, path in model.files.items()},
         }
 
@@ -111,6 +113,13 @@ class Session:
             self.warn(event["text"])
         else:
             handle(event)
+
+
+def broken_kernels(result: Result, precision: str) -> list[str]:
+    """The fused ones that failed their check. The benchmarks ran without them too."""
+    checked_in = "fp32" if precision == "tf32" else precision
+    kernels = ("efficient", "flash", "cudnn")
+    return [kernel for kernel in kernels if "failed" in result.outcomes(f"attention[{kernel}-{checked_in}]")]
 
 
 def _events(process: Process, log: Log) -> Iterator[Event]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -81,25 +81,21 @@ def kernel_for(config: Config, length: int, device: torch.device, dtype: torch.d
     return kernel_behind(attend(*qkv.permute(2, 0, 3, 1, 4).unbind()).grad_fn)
 
 
-@contextmanager
-def without_kernels(kernels: Collection[str]) -> Iterator[None]:
+def switch(enabled: Mapping[str, bool]) -> None:
     """These switches serve every device, and unlike torch's context managers are the same in every release."""
-    switches = torch.backends.cuda
-    before = {name: getattr(switches, f"{SWITCHES[name]}_sdp_enabled")() for name in SWITCHES if has_switch(name)}
+    for name, value in enabled.items():
+        getattr(torch.backends.cuda, f"enable_{SWITCHES[name]}_sdp")(value)
 
-    def switch(enabled: dict[str, bool]) -> None:
-        for name, value in enabled.items():
-            getattr(switches, f"enable_{SWITCHES[name]}_sdp")(value)
 
-    switch({name: value and name not in kernels for name, value in before.items()})
+@contextmanager
+def switched(enabled: Mapping[str, bool]) -> Iterator[None]:
+    before = {name: getattr(torch.backends.cuda, f"{SWITCHES[name]}_sdp_enabled")() for name in enabled}
+    switch(enabled)
     try:
         yield
     finally:
         switch(before)
 
 
-@contextmanager
-def only_kernel(kernel: str) -> Iterator[None]:
-    with without_kernels(SWITCHES):
-        getattr(torch.backends.cuda, f"enable_{SWITCHES[kernel]}_sdp")(True)
-        yield
+def only_kernel(kernel: str) -> AbstractContextManager[None]:
+    return switched({name: name == kernel for name in SWITCHES if has_switch(name)})

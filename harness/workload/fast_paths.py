@@ -33,9 +33,10 @@ class FastPaths:
 
     @property
     def broken_kernels(self) -> list[str]:
-        """torch chooses by shape, so it might time a kernel that it avoided in the checks."""
+        """torch chooses by shape, so it might time one that it avoided in the checks. `math` is its last resort."""
         precision = "fp32" if self.precision == "tf32" else self.precision
-        checks = {kernel: self._checks(f"attention[{kernel}-{precision}]", every_card=True) for kernel in SWITCHES}
+        fused = (kernel for kernel in SWITCHES if kernel != "math")
+        checks = {kernel: self._checks(f"attention[{kernel}-{precision}]", every_card=True) for kernel in fused}
         return [kernel for kernel, events in checks.items() if any(event["outcome"] == "failed" for event in events)]
 
     def _of_precision(self) -> list[str]:

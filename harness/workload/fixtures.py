@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import torch
 
     from .backends.base import Backend
+    from .fast_paths import FastPaths
     from .judge import Judge
     from .ranks import Ranks
     from .subject import Subject
@@ -104,6 +105,16 @@ class OwnFixtures(Fixtures):
         yield backend
         backend.synchronize()  # so that a late error belongs to this check
         gc.collect()  # a small card has no room for two checks' models
+
+    @pytest.fixture
+    def fast(self, backend: Backend) -> Iterator[FastPaths]:
+        """Broken attention kernels are off meanwhile."""
+        from .attention import switched
+        from .fast_paths import FastPaths
+
+        paths = FastPaths(self._job, self._recorder.journal, backend, self._precision)
+        with switched(dict.fromkeys(paths.broken_kernels, False)):
+            yield paths
 
     @pytest.fixture
     def backends(self, backend: Backend) -> list[Backend]:

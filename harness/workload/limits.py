@@ -45,10 +45,11 @@ def training_cost(config: Config, rows: int, length: int) -> Cost:
     return Cost(rows * length, rows * length * per_token)
 
 
-def generation_cost(config: Config, rows: int, count: int, precision: str) -> Cost:
-    """Each step reads every matrix once, whatever the batch. The prompt counts as one step."""
-    weights = count * multiplied_weights(config)
-    return Cost(rows * count, 2 * rows * weights, weights * torch.finfo(DTYPES[precision]).bits // 8)
+def generation_cost(config: Config, rows: int, prompt: int, count: int, precision: str) -> Cost:
+    """Each step reads every matrix once, whatever the batch. Only the prompt's last token passes the head."""
+    weights = multiplied_weights(config)
+    flops = 2 * rows * (count * weights + (prompt - 1) * (weights - config.width * config.vocabulary))
+    return Cost(rows * count, flops, count * weights * torch.finfo(DTYPES[precision]).bits // 8)
 
 
 def limit_facts(cost: Cost, readings: list[Reading]) -> dict[str, object]:
@@ -69,13 +70,14 @@ class Probe:
         self.side, self.taken_at = 0, -math.inf
         self.last: list[Reading] = []
 
-    def read(self) -> list[Reading]:
+    def read(self, afresh: bool = False) -> list[Reading]:
         """One reading, or none on a card too full for it. A recent one serves again."""
-        if time.monotonic() - self.taken_at > FRESH_SECONDS:
+        if afresh or time.monotonic() - self.taken_at > FRESH_SECONDS:
             try:
                 self.side = self.side or self._busy_side()
                 rate = 2 * self.side**3 / self._seconds(self._product(self.side), PROBE_SECONDS)
                 values = torch.ones(READ_BYTES // 4, device=self.backend.device)
+                values.sum()  # a first call also loads the kernel
                 self.last = [Reading(rate, READ_BYTES / self._seconds(values.sum, PROBE_SECONDS))]
             except RuntimeError as error:
                 if "out of memory" not in str(error):

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from . import answers
 from .answers import Answers, array
-from .attention import without_kernels
+from .attention import switch
 from .backends import load_backend
 from .backends.base import Backend
 from .decoding import Decoder
 from .job import Job
-from .load import WARM_UP_ROUNDS, compile_seconds, timed_rounds, training_batch, training_facts
+from .load import WARM_UP_ROUNDS, compile_seconds, training_batch, training_facts
 from .subject import load_subject
 from .training import Trainer
 from .transfers import damage, pattern
@@ -95,13 +95,15 @@ class Rank:
             rows.append((time.perf_counter() - start, float(loss), float(self.trainer.gradient_norm)))
         return dict(zip(("seconds", "losses", "norms"), np.array(rows).T))
 
-    def benchmark(self, parts: int, broken_kernels: list[str]) -> tuple[Answers, dict[str, object]]:
+    def avoid(self, kernels: list[str]) -> None:
+        switch(dict.fromkeys(kernels, False))
+
+    def benchmark(self, parts: int, rounds: int) -> tuple[Answers, dict[str, object]]:
         self.subject.forget_weights()
         self.backend.reset_peak_memory()
-        with without_kernels(broken_kernels):
-            warm_ups = self.timed_steps(WARM_UP_ROUNDS, parts)["seconds"].tolist()
-            facts = training_facts(self.trainer, self.subject, parts, self.count)
-            steps = self.timed_steps(timed_rounds(self.backend), parts)
+        warm_ups = self.timed_steps(WARM_UP_ROUNDS, parts)["seconds"].tolist()
+        facts = training_facts(self.trainer, self.subject, parts, self.count)
+        steps = self.timed_steps(rounds, parts)
         if self.trainer.compiled:
             facts["compile_seconds"] = compile_seconds(warm_ups, steps["seconds"].tolist())
         return steps, facts

@@ -10,6 +10,9 @@ class Simulated(Cuda):
     def require_build(self):
         """Any build of torch will do."""
 
+    def release_workspaces(self):
+        """A CUDA build's own call would look for a real card."""
+
     def convolution_bypass(self, images):
         return None
 

@@ -40,7 +40,6 @@ class Backend(ABC):
 
     device_type: str
     collectives: str  # its name in torch.distributed
-    has_graphs = False
 
     def __init__(self, index: int = 0, count: int = 1) -> None:
         self.index, self.count = index, count
@@ -98,6 +97,9 @@ class Backend(ABC):
         """Why a convolution of these images would not reach the vendor's library, if it would not."""
         return None
 
+    def has_graphs(self) -> bool:
+        return False
+
     def record(self, work: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, Callable[[], None]]:
         """With `has_graphs`: the work's output, and what runs its kernels again on the same memory."""
         raise RuntimeError(f"there are no graphs on {self.device_type}")
@@ -116,6 +118,10 @@ class Backend(ABC):
     def release_memory(self) -> None:
         gc.collect()
         self.api.empty_cache()
+
+    def release_workspaces(self) -> None:
+        """What libraries keep for earlier work, which would count as a benchmark's. No graph may still be in use."""
+        gc.collect()
 
     def reset_peak_memory(self) -> None:
         self.release_memory()

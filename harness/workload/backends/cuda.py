@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from pathlib import Path
 from typing import Callable
 
 import torch
@@ -12,7 +13,6 @@ from .base import Backend, Identity
 class Cuda(Backend):
     device_type = "cuda"
     collectives = "gloo" if sys.platform == "win32" else "nccl"  # torch for Windows has no NCCL
-    has_graphs = True
 
     def require_build(self) -> None:
         if not torch.version.cuda:
@@ -40,8 +40,17 @@ class Cuda(Backend):
     def prepare(self, precision: str) -> None:
         self.require_build()
         super().prepare(precision)
-        if sys.platform == "win32":  # its driver would spill into the host's memory, and crawl, before it ran out
+        # Windows' driver, which WSL2 uses too, would spill into the host's memory and crawl before it ran out.
+        if sys.platform == "win32" or Path("/dev/dxg").exists():
             self.api.set_per_process_memory_fraction(0.9, self.index)
+
+    def release_workspaces(self) -> None:
+        super().release_workspaces()
+        self.synchronize()
+        getattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)()  # there is one for each stream ever used
+
+    def has_graphs(self) -> bool:
+        return True
 
     def record(self, work: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, Callable[[], None]]:
         # A stream of its own: the default one cannot be recorded, and torch's spare belongs to the first card used.

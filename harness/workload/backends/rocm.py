@@ -32,6 +32,9 @@ class Rocm(Cuda):
         has_tf32 = (self.identity().architecture or "").startswith(TF32_TARGETS)
         return ["tf32", "fp16", "bf16"] if has_tf32 else ["fp16", "bf16"]
 
+    def has_graphs(self) -> bool:
+        return tuple(map(int, str(torch.version.hip).split(".")[:2])) >= (5, 3)
+
     def backward_precision(self, precision: str) -> str:
         # MI200 cards flush fp16's smallest numbers to zero, so torch has them take fp16 gradients through bf16.
         return "bf16" if precision == "fp16" and self.identity().architecture == "gfx90a" else precision

@@ -13,11 +13,12 @@ from ..subject import Subject
 
 
 @pytest.mark.check("graph")
+@pytest.mark.usefixtures("fast")  # so that it records the kernels that are timed
 def test_a_replayed_graph_gives_the_stored_tokens(
     backend: Backend, subjects: list[Subject], precision: str, judge: Judge
 ) -> None:
-    if not backend.has_graphs:
-        pytest.skip("gpumatrix records no graphs on this vendor's cards")
+    if not backend.has_graphs():
+        pytest.skip("gpumatrix records no graphs on this stack")
     for subject in subjects:
         model, prompt = subject.for_inference(backend, precision), subject.prompt.to(backend.device)
         for rows in (1, generation_rows(backend)):

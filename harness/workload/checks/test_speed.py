@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Callable
 
 import numpy as np
 import pytest
@@ -14,13 +10,13 @@ from pytest_benchmark.fixture import BenchmarkFixture
 from torch import Tensor
 
 from ..answers import array
-from ..attention import without_kernels
 from ..backends.base import Backend
+from ..clock import Clock
 from ..decoding import GraphDecoder, fastest_decoder
 from ..fast_paths import FastPaths
 from ..job import Job
 from ..judge import require_numbers
-from ..limits import Cost, Reading, generation_cost, limit_facts, probe_of, training_cost
+from ..limits import generation_cost, training_cost
 from ..load import (
     WARM_UP_ROUNDS,
     circumstances,
@@ -39,46 +35,6 @@ from ..subject import Subject
 from ..training import Trainer
 
 PROMPT_LENGTH = 16
-NOTICEABLE = 0.1  # of the processors' time
-
-
-@dataclass(frozen=True)
-class Clock:
-    benchmark: BenchmarkFixture
-    backend: Backend
-    precision: str
-
-    def each(self, work: Callable[[], object], times: int) -> list[float]:
-        marks = []
-        for _ in range(times):
-            self.backend.synchronize()
-            start = time.perf_counter()
-            work()
-            self.backend.synchronize()
-            marks.append(time.perf_counter() - start)
-        return marks
-
-    def rounds(self, work: Callable[[], Tensor], cost: Cost) -> tuple[Tensor, list[float], dict[str, object]]:
-        """The last round's output, each round's seconds, and the device's limit and other use meanwhile."""
-        backend, probe = self.backend, probe_of(self.backend, self.precision)
-        readings: list[Reading] = []
-
-        def synchronised() -> Tensor:
-            output = work()
-            backend.synchronize()
-            return output
-
-        start, others = time.monotonic(), backend.others_seconds()
-        output = self.benchmark.pedantic(
-            synchronised, setup=lambda: readings.extend(probe.read()), rounds=timed_rounds(backend)
-        )
-        facts = limit_facts(cost, readings + probe.read())
-        if others is not None:
-            # Over a second at least, since the system counts in hundredths of one.
-            share = ((backend.others_seconds() or 0) - others) / max(1, time.monotonic() - start)
-            facts["other_use"] = f"other work took {share:.0%} of the processors' time" if share > NOTICEABLE else None
-        assert self.benchmark.stats is not None
-        return output, list(self.benchmark.stats.stats.data), facts
 
 
 @pytest.fixture
@@ -86,15 +42,9 @@ def clock(benchmark: BenchmarkFixture, backend: Backend, precision: str) -> Cloc
     return Clock(benchmark, backend, precision)
 
 
-@pytest.fixture
-def fast(job: Job, recorder: Recorder, backend: Backend, precision: str) -> Iterator[FastPaths]:
-    paths = FastPaths(job, recorder.journal, backend, precision)
-    with without_kernels(paths.broken_kernels):
-        yield paths
-
-
 def generation_facts(clock: Clock, fast: FastPaths, subject: Subject, rows: int, count: int) -> dict[str, object]:
     backend, precision = clock.backend, clock.precision
+    backend.release_workspaces()
     model, prompt = subject.for_inference(backend, precision), subject.batch(rows, PROMPT_LENGTH).to(backend.device)
     subject.forget_weights()
     with backend.autocast(precision):
@@ -108,7 +58,8 @@ def generation_facts(clock: Clock, fast: FastPaths, subject: Subject, rows: int,
     clock.each(generate, WARM_UP_ROUNDS)
     facts = circumstances(backend, precision)  # before the probe adds to the memory
     first_token = statistics.median(clock.each(lambda: generate(1).cpu(), timed_rounds(backend)))
-    produced, seconds, limit = clock.rounds(generate, generation_cost(subject.config, rows, count, precision))
+    cost = generation_cost(subject.config, rows, PROMPT_LENGTH, count, precision)
+    produced, seconds, limit = clock.rounds(generate, cost, timed_rounds(backend))
     shape = {"tokens": produced.numel(), "batch_size": rows, "sequence_length": produced.size(1)}
     how = {"graph": isinstance(decoder, GraphDecoder), "fallbacks": fast.missed_in_generation()}
     times = {"seconds": seconds, "first_token_seconds": first_token}
@@ -129,23 +80,27 @@ def test_generate_a_batch(clock: Clock, fast: FastPaths, subject: Subject, recor
 @pytest.mark.check("train-benchmark")
 def test_train_on_one_card(clock: Clock, fast: FastPaths, job: Job, subject: Subject, recorder: Recorder) -> None:
     backend = clock.backend
-    batch = training_batch(subject, backend)
+    batch, cost = training_batch(subject, backend), training_cost(subject.config, *training_shape(subject, backend))
+    rounds = clock.rounds_within(job.check_seconds / 2 / backend.count, cost)
 
-    def warmed_up(parts: int) -> tuple[Trainer, int, list[float]]:
+    def warmed_up(parts: int) -> tuple[Trainer, int, list[float], dict[str, object]]:
+        backend.release_workspaces()
         backend.release_memory()
         trainer = Trainer(subject.model().to(backend.device), backend, clock.precision, job.compile)
         subject.forget_weights()
         backend.reset_peak_memory()
-        return trainer, parts, clock.each(lambda: trainer.step(batch, parts), WARM_UP_ROUNDS)
+        warm_ups, waits = clock.each(lambda: trainer.step(batch, parts), WARM_UP_ROUNDS), None
+        facts = training_facts(trainer, subject, parts, 1)  # before the probe adds to the memory
+        if backend.device_type != "cpu":
+            clock.probe.read(afresh=True)  # a step must also fit in the memory as the probe leaves it
+            waits = backend.waits_in(lambda: trainer.step(batch, parts))  # a larger batch may take other kernels
+        facts["fallbacks"] = fast.missed_in_training(facts["attention"], trainer.fused, waits)
+        return trainer, parts, warm_ups, facts
 
-    trainer, parts, warm_ups = fitting(warmed_up, len(batch))
-    facts = training_facts(trainer, subject, parts, 1)  # before the probe adds to the memory
-    waits = backend.waits_in(lambda: trainer.step(batch, parts))  # a larger batch may take other kernels
-    cost = training_cost(subject.config, *training_shape(subject, backend))
-    loss, seconds, limit = clock.rounds(lambda: trainer.step(batch, parts), cost)
+    trainer, parts, warm_ups, facts = fitting(warmed_up, len(batch))
+    loss, seconds, limit = clock.rounds(lambda: trainer.step(batch, parts), cost, rounds)
     require_numbers("the loss while it was timed", array(loss))
     facts["compile_seconds"] = compile_seconds(warm_ups, seconds) if job.compile else None
-    facts["fallbacks"] = fast.missed_in_training(facts["attention"], trainer.fused, waits)
     name = "train" if backend.count == 1 else "train-alone"
     recorder.write("benchmark", name=name, card=recorder.group.card, seconds=seconds, **facts, **limit)
 
@@ -154,11 +109,14 @@ def test_train_on_one_card(clock: Clock, fast: FastPaths, job: Job, subject: Sub
 def test_train_on_all_cards(job: Job, ranks: Ranks, subject: Subject, precision: str, recorder: Recorder) -> None:
     """Timed inside the ranks. A round takes as long as its slowest card."""
     ranks.require_collectives()
-    broken_kernels = FastPaths(job, recorder.journal, ranks.backends[0], precision).broken_kernels
+    ranks.call(Rank.avoid, FastPaths(job, recorder.journal, ranks.backends[0], precision).broken_kernels)
+    alone = [len(event["seconds"]) for event in recorder.journal.find("benchmark", name="train-alone")]
+    if len(alone) < len(job.cards):
+        pytest.skip("a card could not be timed alone")
 
     def measure(parts: int) -> None:
         ranks.call(Rank.new_trainer, subject.profile, subject.weights, precision, True, job.compile)
-        steps, facts = zip(*ranks.call(Rank.benchmark, parts, broken_kernels))
+        steps, facts = zip(*ranks.call(Rank.benchmark, parts, min(alone)))
         require_numbers("the loss while it was timed", np.array([own["losses"] for own in steps]))
         seconds = np.max([own["seconds"] for own in steps], 0)
         recorder.write("benchmark", name="train", seconds=seconds.tolist(), **facts[0])

@@ -6,6 +6,7 @@ import sys
 import traceback
 from pathlib import Path
 
+from ..attention import switch
 from ..backends import load_backend
 from ..backends.base import Backend
 from .generate import generate
@@ -17,6 +18,7 @@ from .train import train
 def witnessed(order: Order, rank: int) -> Backend:
     backend = load_backend(order.backend, rank, len(order.cards))
     backend.prepare(order.precision)
+    switch(dict.fromkeys(order.broken_kernels, False))
     found = backend.identity()
     expected = order.verified_on[rank] if order.verified_on else found.name
     if found.name != expected or not found.is_the_card(order.cards[rank]):

@@ -34,6 +34,7 @@ class Order:
     precision: str
     compile: bool
     graph: bool  # the check of that name passed in this precision
+    broken_kernels: list[str]  # of attention, in this precision
     model: dict[str, str]  # a Hugging Face folder's files by name; empty for `tiny`
     paths: dict[str, str] = field(default_factory=dict)  # train: "text", "tokens" and "save_to"
     record: dict[str, Any] = field(default_factory=dict)  # train: what to keep beside the model

@@ -1,0 +1,72 @@
+"""Timing rounds of work, beside the device's own limits and whatever else uses it."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Callable
+
+import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
+from torch import Tensor
+
+from .backends.base import Backend
+from .limits import Cost, Probe, Reading, limit_facts, probe_of
+from .load import WARM_UP_ROUNDS, timed_rounds
+
+NOTICEABLE = 0.1  # of the processors' time
+LOW_SHARE = 0.3  # of the matrix-product rate: a cautious guess at what training reaches
+
+
+@dataclass(frozen=True)
+class Clock:
+    benchmark: BenchmarkFixture
+    backend: Backend
+    precision: str
+
+    @property
+    def probe(self) -> Probe:
+        return probe_of(self.backend, self.precision)
+
+    def rounds_within(self, seconds: float, cost: Cost) -> int:
+        """Fewer on a device so slow that the usual number would look like a hang."""
+        usual, readings = timed_rounds(self.backend), self.probe.read()
+        if not readings:
+            return usual
+        expected = cost.flops / (LOW_SHARE * readings[0].flops_per_second)
+        rounds = min(usual, int(seconds / expected) - WARM_UP_ROUNDS - 1)
+        if rounds < 2:
+            pytest.skip(f"a step may take {expected:.0f} s on this device; raise `timeout` to have it timed")
+        return rounds
+
+    def each(self, work: Callable[[], object], times: int) -> list[float]:
+        marks = []
+        for _ in range(times):
+            self.backend.synchronize()
+            start = time.perf_counter()
+            work()
+            self.backend.synchronize()
+            marks.append(time.perf_counter() - start)
+        return marks
+
+    def rounds(
+        self, work: Callable[[], Tensor], cost: Cost, rounds: int
+    ) -> tuple[Tensor, list[float], dict[str, object]]:
+        """The last round's output, each round's seconds, and the device's limit and other use meanwhile."""
+        backend, probe = self.backend, self.probe
+        readings: list[Reading] = []
+
+        def synchronised() -> Tensor:
+            output = work()
+            backend.synchronize()
+            return output
+
+        start, others = time.monotonic(), backend.others_seconds()
+        output = self.benchmark.pedantic(synchronised, setup=lambda: readings.extend(probe.read()), rounds=rounds)
+        facts = limit_facts(cost, readings + probe.read())
+        if others is not None:
+            # Over a second at least, since the system counts in hundredths of one.
+            share = ((backend.others_seconds() or 0) - others) / max(1, time.monotonic() - start)
+            facts["other_use"] = f"other work took {share:.0%} of the processors' time" if share > NOTICEABLE else None
+        assert self.benchmark.stats is not None
+        return output, list(self.benchmark.stats.stats.data), facts
