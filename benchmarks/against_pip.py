@@ -1,6 +1,6 @@
 """Three CUDA images, built by gpumatrix and by one plain `pip install` Dockerfile each. Both start from cold caches.
 
-It needs an engine and 30 GB of disk, and each turn downloads about 20 GB.
+It needs an engine and 30 GB of disk, and each turn downloads about 23 GB.
 """
 
 import argparse
@@ -10,6 +10,8 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pip
@@ -59,21 +61,39 @@ def plain(engine: Engine, base: str, cudnn: str, folder: Path) -> tuple[float, f
     return found
 
 
-def ours(engine: Engine, base: str, folder: Path) -> tuple[float, float, float]:
-    """Seconds and gigabytes for the three, and seconds for one more. Each time includes the cells' checks."""
-    env = os.environ | {"GPUMATRIX_CACHE": str(folder / "cache")}
-    build = [GPUMATRIX, "build", "--torch", TORCH, "--cuda", CUDA, "--runner", "docker", "--base-image", base]
-    try:
-        before = gigabytes(engine)
-        # 9.1 builds, and then fails its check: this torch refuses it.
-        three = seconds(*build, "--force", *(f"--cudnn={one}" for one in CUDNNS), codes=[1], env=env, cwd=folder)
-        size, logs = gigabytes(engine) - before, [path.read_text() for path in folder.glob("reports/results/*.log")]
-        steps = [sum(f"building the {layer} layer" in log for log in logs) for layer in ("torch", "cudnn")]
-        if steps != [1, len(CUDNNS)] or not all("[check] libraries" in log for log in logs):
-            sys.exit("The build failed, or the engine already had these layers: run `gpumatrix clean` first.")
-        return three, size, seconds(*build, "--cudnn", FURTHER, env=env, cwd=folder)
-    finally:
-        seconds(GPUMATRIX, "clean", "--downloads", env=env)
+@contextmanager
+def cold(base: str) -> Iterator[Callable[..., float]]:
+    """What times `build` for some cuDNN versions, their checks included, on a cache that starts empty."""
+    with tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH)) as name:
+        folder, env = Path(name), os.environ | {"GPUMATRIX_CACHE": f"{name}/cache"}
+        command = [GPUMATRIX, "build", "--torch", TORCH, "--cuda", CUDA, "--runner", "docker", "--base-image", base]
+
+        def build(*cudnns: str) -> float:
+            # 9.1 builds, and then fails its check: this torch refuses it.
+            flags = ["--force", *(f"--cudnn={one}" for one in cudnns)]
+            taken = seconds(*command, *flags, codes=[int("9.1" in cudnns)], env=env, cwd=folder)
+            logs = [path.read_text() for path in folder.glob("reports/results/*.log")]
+            steps = [sum(f"building the {layer} layer" in log for log in logs) for layer in ("torch", "cudnn")]
+            if steps != [1, len(logs)] or not all("[check] libraries" in log for log in logs):
+                sys.exit("The build failed, or the engine already had these layers: run `gpumatrix clean` first.")
+            return taken
+
+        try:
+            yield build
+        finally:
+            seconds(GPUMATRIX, "clean", "--downloads", env=env)
+
+
+def one_turn(engine: Engine, base: str) -> dict[str, float]:
+    before, base_size = gigabytes(engine), engine.client.images.get(base).attrs["Size"] / 1e9
+    with cold(base) as build:
+        three, size, later = build(*CUDNNS), gigabytes(engine) - before, build(FURTHER)
+    with cold(base) as build:
+        one = build(CUDNNS[0])
+    with tempfile.TemporaryDirectory() as folder:
+        times, sizes = zip(*(plain(engine, base, cudnn, Path(folder)) for cudnn in CUDNNS), strict=True)
+    ours = {"three": three, "one": one, "further": (three - one) / 2, "later": later, "size": base_size + size}
+    return ours | {"plain": sum(times), "plain cell": sum(times) / 3, "plain size": base_size + sum(sizes)}
 
 
 def main() -> None:
@@ -87,19 +107,14 @@ def main() -> None:
         return
     cell = Cell(Device("any", "nvidia"), Stack("3.11", TORCH, "cuda", CUDA), Settings(), python_is_default=True)
     engine, base = runner.engine, runner.bases.for_cell(cell, Log(Progress()))[1].name
-    base_size = engine.client.images.get(base).attrs["Size"] / 1e9
     for turn in range(1, turns + 1):
-        with tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH)) as folder:
-            three, size, further = ours(engine, base, Path(folder))
-        print(f"turn {turn}: ours {three:.0f} s, and {further:.0f} s for one more", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            times, sizes = zip(*(plain(engine, base, cudnn, Path(folder)) for cudnn in CUDNNS), strict=True)
-        print(f"turn {turn}: plain {' + '.join(f'{one:.0f}' for one in times)} s", flush=True)
-        figures = {"ours": three, "further": further, "plain": sum(times), "plain cell": sum(times) / len(times)}
-        for name, value in (figures | {"size": base_size + size, "plain size": base_size + sum(sizes)}).items():
+        figures = one_turn(engine, base)
+        print(f"turn {turn}:", ", ".join(f"{name} {value:.3g}" for name, value in figures.items()), flush=True)
+        for name, value in figures.items():
             found[name].append(value)
-    show("three cells", ratios(found["plain"], found["ours"]), "x faster", least=4)
-    show("a further cuDNN", ratios(found["plain cell"], found["further"]), "x faster", least=8)
+    show("three cells", ratios(found["plain"], found["three"]), "x faster", least=4)
+    show("each further cuDNN in that command", ratios(found["plain cell"], found["further"]), "x faster", least=8)
+    show("a further cuDNN in a later command", ratios(found["plain cell"], found["later"]), "x faster", least=8)
     show("our images, with the base", found["size"], "GB", most=9)
     show("the plain images, with the base", found["plain size"], "GB")
 

@@ -53,9 +53,11 @@ def serving(folder, on_download):
                 on_download(name.rsplit("-", 3)[0])
                 body = (folder / name).read_bytes()
             else:
-                link = '<a href="/{0.name}#sha256={1}" data-core-metadata="true">{0.name}</a>'.format
+                link = '<a href="/{0.name}#sha256={1}" data-core-metadata="true" data-size="{2}">{0.name}</a>'.format
                 files = folder.glob(f"{name.replace('-', '_')}-*")
-                body = "".join(link(file, sha256(file.read_bytes()).hexdigest()) for file in files).encode()
+                body = "".join(
+                    link(file, sha256(file.read_bytes()).hexdigest(), file.stat().st_size) for file in files
+                ).encode()
             self.send_response(200 if body else 404)
             self.send_header("Content-Type", "text/html")
             self.send_header("Content-Length", str(len(body)))
@@ -75,13 +77,19 @@ def cuda_matrix(index):
     write("matrix.yaml", f"devices: H100\ntorch: 2.8.0\ncuda: 12.6\ncudnn: [bundled, 9.91.0, 9.91.2]\nindex: {index}")
 
 
-def large_packages(*names):
-    """A cell for each, with 40 MB of its own."""
-    for name in names:
-        stand_ins.wheel("index", name, "1.0", {f"{name}.bin": os.urandom(40 * MB)})
-    write("test_mine.py", "def test_it():\n    pass")
-    entries = ", ".join(f"{{device: cpu, name: {name}, packages: {name}}}" for name in names)
-    write("matrix.yaml", f"torch: none\nindex: index\nchecks: test_mine.py\ninclude: [{entries}]")
+@pytest.fixture
+def large_packages():
+    """A cell for each name, with 40 MB of its own."""
+
+    def matrix(*names):
+        for name in names:
+            stand_ins.wheel("index", name, "1.0", {f"{name}.bin": os.urandom(40 * MB)})
+        write("test_mine.py", "def test_it():\n    pass")
+        entries = ", ".join(f"{{device: cpu, name: {name}, packages: {name}==1.0}}" for name in names)
+        write("matrix.yaml", f"torch: none\nindex: {index}\nchecks: test_mine.py\ninclude: [{entries}]")
+
+    with serving(Path("index").absolute(), lambda _: None) as index:
+        yield matrix
 
 
 def with_disk_of(monkeypatch, megabytes):
@@ -129,7 +137,7 @@ def test_docker_builds_a_layer_while_the_next_ones_wheels_download():
     assert stored_logs().count("building the torch layer") == 1
 
 
-def test_images_are_built_together_and_never_beside_a_run(monkeypatch):
+def test_images_are_built_together_and_never_beside_a_run(monkeypatch, large_packages):
     large_packages(*"abcd")
     together, building, order = threading.Barrier(3, timeout=60), set(), []
 
@@ -168,7 +176,7 @@ def test_an_interrupt_stops_a_download_on_another_thread():
     assert not list(Path("reports/results").glob("*.json")), "a stopped download is no result"
 
 
-def test_a_matrix_larger_than_the_disk_is_refused_first_and_pruned_through(monkeypatch):
+def test_a_matrix_larger_than_the_disk_is_refused_first_and_pruned_through(monkeypatch, large_packages):
     large_packages(*"abc")
     with_disk_of(monkeypatch, 110)
     refused = harness.run(harness.Options(runner="venv"))
@@ -183,7 +191,7 @@ def test_a_matrix_larger_than_the_disk_is_refused_first_and_pruned_through(monke
     assert harness.run(harness.Options(runner="venv", only=["*-a"]))[0].status == "pass", "a dropped wheel comes back"
 
 
-def test_a_full_disk_stops_only_the_cells_that_need_a_build(monkeypatch):
+def test_a_full_disk_stops_only_the_cells_that_need_a_build(monkeypatch, large_packages):
     large_packages(*"ab")
     harness.build(harness.Options(runner="venv", only=["*-a"]))
     with_disk_of(monkeypatch, 41)

@@ -78,7 +78,10 @@ def test_with_bf16_broken_the_speed_is_measured_in_tf32_once_that_has_passed():
 
 @pytest.mark.parametrize(
     "code",
-    ["card.Graph.replay = lambda self: None", "wrap(torch, 'arange', lambda f, *a, **k: f(*a, **k) + int(f(1, **k)))"],
+    [
+        "card.Graph.replay = lambda self: None",
+        "wrap(torch.Tensor, 'index_copy_', lambda f, x, d, i, v: (int(i), f(x, d, i, v))[1])",
+    ],
     ids=["wrong", "cannot be recorded"],
 )
 def test_a_broken_graph_is_partial_and_decoding_falls_back_visibly(code):

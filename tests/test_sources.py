@@ -111,6 +111,24 @@ def test_cudnn_is_the_one_asked_for_in_a_layer_of_its_own(folder_only):
     assert (differing, list(made[0].layers[-1].pins)) == (["cudnn"], ["six"])
 
 
+def test_two_torch_releases_share_the_layers_of_their_libraries(folder_only):
+    libraries = ("nvidia-cublas-cu12", "nvidia-cusparselt-cu12", "nvidia-nccl-cu12")
+    for name in libraries:
+        wheel(
+            "mirror",
+            name,
+            "1.0",
+            {f"nvidia/{name}/lib/{file}": "" for file in ("libnvrtc.so.12", "libnvrtc.alt.so.12")},
+        )
+    for version in ("2.9.0", "2.9.1"):
+        wheel("mirror", "torch", version, {"torch/which": version}, libraries)
+    first, second = (recipe(f"devices: H100\ncuda: 12.8\ntorch: {version}") for version in ("2.9.0", "2.9.1"))
+    assert [list(layer.pins) for layer in first.layers[1:4]] == [[name] for name in libraries]
+    assert [one == other for one, other in zip(first.layers[:5], second.layers, strict=False)] == [True] * 4 + [False]
+    staged(first)
+    assert {path.name for path in Path("context").rglob("*.so*")} == {"libnvrtc.so.12"}
+
+
 def test_an_old_torch_gets_numpy_1(folder_only):
     assert versions(recipe("devices: H100\ntorch: 2.1.2"))["numpy"] == "1.26"
 

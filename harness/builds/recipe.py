@@ -10,14 +10,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from harness.builds.sources import certificates
 from harness.builds.space import names_of
-from harness.builds.wheels import Pins, Wheelhouse
+from harness.builds.wheels import LIBRARIES, Pins, Wheelhouse
 from harness.domain.cell import IMAGE_NAME, Cell
 from harness.domain.errors import InputError
 
 PREFIX = "/opt/venv"
 PYTHON = f"{PREFIX}/bin/python"
 # Checks run on a read-only root, so bytecode is made in the build. Some wheels hold files for other Pythons.
-COMPILE = f"python -m compileall -qq -j 0 -x /tests/ {PREFIX}/lib || true"
+COMPILE = f"python -m compileall -qq -j 0 -x '/(tests|testing/_internal|pip|setuptools)/' {PREFIX}/lib || true"
 LEFT_OUT = (
     ".lock",  # uv's
     "triton/backends/nvidia/lib/cupti/*_static.a",  # only a C linker could use these
@@ -102,6 +102,7 @@ def make_recipe(cell: Cell, base: str, compiler: bool, wheelhouse: Wheelhouse, a
         python=wheelhouse.target.python,
         prefix=PREFIX,
         wheels={name: names_of(pins) for name, pins in wheels.layers.items()},
+        libraries=LIBRARIES,
         compile=COMPILE,
         interpreter=interpreter_layer().instructions if add_python else "",
         compiler=compiler,

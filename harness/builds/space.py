@@ -82,8 +82,8 @@ def _held(dist_info: Path) -> int:
 
 def _expected(name: str, file: dict[str, Any]) -> float:
     address = urlsplit(file.get("url", ""))
-    path = Path(url2pathname(address.path) if address.scheme == "file" else file.get("path", ""))
-    if size := file.get("size") or (path.is_file() and path.stat().st_size):
+    path = Path(url2pathname(address.path))
+    if size := file.get("size") or (address.scheme == "file" and path.is_file() and path.stat().st_size):
         return UNPACKED * int(size)
     return next((size for pattern, size in TYPICAL.items() if re.match(pattern, name)), 0)
 

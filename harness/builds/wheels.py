@@ -7,7 +7,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 
 from harness.builds.cache import PINS, SCRATCH, cache_folder, digest, lock, patient_lock
@@ -35,6 +36,9 @@ WORKLOAD = ["tiktoken", "safetensors", *SUITE]
 # Wheels only, so that no package's code runs on the host. The best version on any index wins, as with pip.
 POLICY = ("--only-binary", ":all:", "--index-strategy", "unsafe-best-match")
 FROM_SOURCE = "rocm"  # the one exception: from ROCm 7.14 on torch needs it, and AMD ships no wheel of it
+# CUDA's libraries, in layers of about a gigabyte. The engine stores one while the next downloads, and takes a third
+# less time over what stays in its host's memory. torch releases with the same libraries share them.
+LIBRARIES = {"blas": r"nvidia-cu(blas|fft)", "sparse": r"nvidia-cus(parse|olver)", "nvidia": r"nvidia-"}
 NETWORK_FIX = "Check the network and pip's index, proxy and certificate settings."
 
 Pins = dict[str, str]  # a package's name to its requirement, with hashes where the index gives them
@@ -65,7 +69,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Wheels:
-    layers: dict[str, Pins]  # torch, cudnn, packages: from the most widely shared to the least
+    layers: dict[str, Pins]  # LIBRARIES, torch, cudnn, packages: from the most widely shared to the least
     index: str | None  # needed besides the host's own
 
     @property
@@ -100,7 +104,12 @@ class Wheelhouse:
             # On its own, because torch pins its cuDNN with ==.
             wanted = f"nvidia-cudnn-cu{parts(stack.toolkit_version)[0]}=={stack.cudnn}.*"
             cudnn = self._pins([wanted], cell.settings.index, "--no-deps")
+        libraries = {
+            layer: {name: pins.pop(name) for name in list(pins) if name in shared and re.match(pattern, name)}
+            for layer, pattern in LIBRARIES.items()
+        }
         layers = {
+            **libraries,
             "torch": {name: pin for name, pin in pins.items() if name in shared},
             "cudnn": cudnn,
             "packages": {name: pin for name, pin in pins.items() if name not in shared},
@@ -128,10 +137,7 @@ class Wheelhouse:
 
     def files(self, pins: Pins, index: str | None) -> str:
         """The pins as pylock.toml, which tells each file's place and often its size. Empty if nobody answers."""
-        with suppress(UvError, HostError):
-            command = ("compile", "-", "--no-header", "--no-deps", "--format", "pylock.toml")
-            return replace(self, log=Log(Progress()))._uv(command, [pin.split()[0] for pin in pins.values()], index)
-        return ""
+        return _files(self.target, self.offline, tuple(pin.split()[0] for pin in pins.values()), index)
 
     def install(self, pins: Pins, index: str | None, *where: str) -> None:
         try:
@@ -210,6 +216,14 @@ class Wheelhouse:
             raise HostError(cause, f"Check the names in `packages`. {NETWORK_FIX}") from error
         found = re.findall(r"(?m)^([\w.-]+)==(\S+)(.*)$", text.replace("\\\n", ""))
         return {name: " ".join([f"{name}==={version}", *hashes.split()]) for name, version, hashes in found}
+
+
+@cache  # a matrix's cells share most of their layers
+def _files(target: Target, offline: bool, requirements: tuple[str, ...], index: str | None) -> str:
+    with suppress(UvError, HostError):
+        command = ("compile", "-", "--no-header", "--no-deps", "--format", "pylock.toml")
+        return Wheelhouse(target, offline, Log(Progress()))._uv(command, list(requirements), index)
+    return ""
 
 
 def _is_trusted(index: str) -> bool:

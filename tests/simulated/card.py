@@ -144,7 +144,7 @@ def run(op, args, kwargs):
     source = tensors[-1].device if op in (aten.copy_.default, aten._to_copy.default) else home
     if op is aten._local_scalar_dense.default or source.type != home.type:
         wait_for_the_card()
-    if state.graph is not None:
+    if state.graph is not None and "empty" not in op.name():  # memory, and no kernel
         state.graph.steps.append((compute, result))
     if faults.copy and source != home and source.type == home.type:
         faults.copy(result, source.index, index_of(home))

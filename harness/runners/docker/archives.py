@@ -6,7 +6,7 @@ import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 256 << 10  # small enough to stay in a processor's cache between the read and the send
 
 
 def _header(name: str, size: int, mode: int, kind: bytes = tarfile.REGTYPE, link: str = "") -> bytes:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from harness.runners.docker.engine import Engine, engine_error
 
 IMAGES, LAYERS = "gpumatrix", "gpumatrix-layer"
 UNFINISHED = "gpumatrix.unfinished"  # "yes" on what a failed or interrupted build leaves
+COMMITTED = "gpumatrix:\n"  # starts a committed layer's comment: after an interrupt, one may be left without a tag
 NOT_THE_STACK = (
     r"(?i)no space left|(could not|failure in name|failure) resol|name or service not known|failed to fetch|"
     r"connection (refused|reset|timed out)|network is unreachable|certificate verif|max retries exceeded|"
@@ -38,7 +40,8 @@ def ensure_interpreter(engine: Engine, base: str, base_id: str, offline: bool, l
     """The tag of the base with Python added: the first layer of every recipe on that base."""
     layer = interpreter_layer()
     (tag,) = _tags([layer], base_id)
-    _ensure_layer(engine, None, layer, base, tag, offline, log)
+    with ExitStack() as afterwards:
+        _ensure_layer(engine, None, layer, base, tag, offline, log, afterwards)
     return tag
 
 
@@ -66,19 +69,26 @@ def ensure_image(
     wheels = {
         tag: recipe.wheelhouse.fetch(one.name, one.pins, recipe.index) for tag, one in missing.items() if one.pins
     }
-    for tag, layer in missing.items():
-        if layer.pins:
-            wheels[tag]()
-        _ensure_layer(engine, recipe, layer, parents[tag], tag, offline, log)
+    with ExitStack() as afterwards:  # no layer need wait for the tidying up after another
+        for tag, layer in missing.items():
+            if layer.pins:
+                wheels[tag]()
+            _ensure_layer(engine, recipe, layer, parents[tag], tag, offline, log, afterwards)
     engine.client.api.tag(tags[-1], IMAGES, final.partition(":")[2])
     return final
 
 
 def _ensure_layer(
-    engine: Engine, recipe: Recipe | None, layer: Layer, parent: str, tag: str, offline: bool, log: Log
+    engine: Engine,
+    recipe: Recipe | None,
+    layer: Layer,
+    parent: str,
+    tag: str,
+    offline: bool,
+    log: Log,
+    afterwards: ExitStack,
 ) -> None:
-    # Locked, since two builds of one layer would each store a copy. Nobody need wait for the tidying up.
-    with ExitStack() as afterwards, lock(tag.partition(":")[2]):
+    with lock(tag.partition(":")[2]):  # two builds of one layer would each store a copy
         if engine.image(tag):
             return
         log.step(f"building the {layer.name} layer")
@@ -86,9 +96,10 @@ def _ensure_layer(
         if recipe:
             recipe.stage(layer, folder)
         if layer.pins:
-            command = ["/bin/sh", "-c", COMPILE]
-            container = engine.container(parent, [], command=command, user="root", read_only=False)
-            _commit_wheels(afterwards.enter_context(container), folder / layer.name, layer, tag, log)
+            settings = {"command": ["/bin/sh", "-c", COMPILE], "user": "root", "read_only": False}
+            container = afterwards.enter_context(engine.container(parent, [], **settings))
+            _commit_wheels(container, folder / layer.name, layer, tag, log)
+            afterwards.enter_context(ThreadPoolExecutor(1)).submit(container.remove, v=True)  # frees its disk now
         else:
             _build_layer(engine, folder, layer, parent, tag, offline, log)
 
@@ -106,7 +117,7 @@ def _commit_wheels(container: Container, folder: Path, layer: Layer, tag: str, l
     if compiles and (code := container.wait()["StatusCode"]):
         raise engine_error(f"Could not build the {layer.name} layer", f"its container ended with exit code {code}")
     log.progress.detail("storing")
-    container.commit(*tag.split(":"), message=layer.instructions, changes=['CMD ["python"]'])
+    container.commit(*tag.split(":"), message=COMMITTED + layer.instructions, changes=['CMD ["python"]'])
 
 
 def _build_layer(engine: Engine, folder: Path, layer: Layer, parent: str, tag: str, offline: bool, log: Log) -> None:
@@ -159,9 +170,14 @@ def removable_images(engine: Engine) -> list[str]:
     for image in engine.client.api.images(filters={"label": engine.owned}):
         tags = [tag for tag in image.get("RepoTags") or [] if not tag.startswith("<none>")]
         names += [tag for tag in tags if tag.split(":")[0] in (IMAGES, LAYERS, "gpumatrix-base")]
-        if not tags and image["Labels"].get(UNFINISHED) == "yes":
+        if not tags and (image["Labels"].get(UNFINISHED) == "yes" or _is_committed(engine, image["Id"])):
             names.append(image["Id"])
     return names
+
+
+def _is_committed(engine: Engine, name: str) -> bool:
+    image = engine.image(name)
+    return bool(image and str(image.attrs.get("Comment")).startswith(COMMITTED))
 
 
 def remove_image(engine: Engine, name: str) -> bool:
