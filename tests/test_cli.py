@@ -141,3 +141,14 @@ def test_the_public_api():
     assert [cell.id for cell in harness.plan(harness.Options(device=["cpu"], torch="2.8"))] == [
         "cpu-cpu-torch2.8.0-py3.11"
     ]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [("generate -n abc", "'abc'"), ("plan --bogus", "--bogus"), ("dockerfile --out", "'--out' requires an argument")],
+)
+def test_a_mistake_in_the_flags_is_bad_input_like_any_other(words, cause):
+    done = gpumatrix(*words.split(), "--json")
+    error = json.loads(done.stdout)["error"]
+    assert (done.returncode, cause in error["cause"], f"{words.split()[0]} --help" in error["fix"]) == (2, True, True)
+    assert not list(Path().iterdir())

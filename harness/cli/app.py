@@ -28,6 +28,10 @@ class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use, not of the alphabet
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):  # click would cut the longer ones short
+            formatter.write_dl([(name, command.get_short_help_str(200)) for name, command in self.commands.items()])
+
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 def app() -> None:
@@ -36,6 +40,12 @@ def app() -> None:
 
 def _print_json(**document: object) -> None:
     print(json.dumps(document, indent=2))
+
+
+def _complain(error: GpumatrixError, as_json: bool) -> None:
+    print(plain(f"error: {error.cause}\n  fix: {error.fix}"), file=sys.stderr)
+    if as_json:
+        _print_json(error={"cause": error.cause, "fix": error.fix})
 
 
 @app.command()
@@ -104,9 +114,13 @@ def _try_cells(on_device: bool, options: Options, strict: bool, as_json: bool) -
     from harness.cli.display import live_progress, show_results
     from harness.results.verdict import exit_code
 
-    with live_progress() as progress:
-        results = (harness.run if on_device else harness.build)(options, progress=progress)
     page = str(options.output_folder / "index.html")
+    try:
+        with live_progress() as progress:
+            results = (harness.run if on_device else harness.build)(options, progress=progress)
+    except KeyboardInterrupt:
+        _complain(GpumatrixError("Interrupted.", f"Run it again. The cells that had finished are in {page}."), as_json)
+        sys.exit(use.INTERRUPTED)
     if as_json:
         _print_json(cells=[result.model_dump(mode="json") for result in results], report=page)
     else:
@@ -172,7 +186,7 @@ app.command("exec", context_settings={"allow_interspersed_args": False})(use.exe
 
 
 @app.command()
-@flag("--downloads", "Also the cached wheels, pins and weights.")
+@flag("--downloads", "Also the cached wheels, pins, weights and models.")
 @flag("--dry-run", "Only list what would go.")
 @JSON
 def clean(downloads: bool, dry_run: bool, as_json: bool) -> None:
@@ -200,14 +214,17 @@ def main() -> None:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
         sys.exit(app(prog_name="gpumatrix", standalone_mode=False))
-    except click.ClickException as mistake:
-        mistake.show()
-        sys.exit(mistake.exit_code)
+    except click.exceptions.NoArgsIsHelpError as help_text:
+        help_text.show()
+        sys.exit(EXIT_CODES[InputError])
     except (click.Abort, KeyboardInterrupt):
         sys.exit(use.INTERRUPTED)
-    except (GpumatrixError, OSError) as raised:
-        error = raised if isinstance(raised, GpumatrixError) else HostError(str(raised), "Check the path and the disk.")
-        print(plain(f"error: {error.cause}\n  fix: {error.fix}"), file=sys.stderr)
-        if "--json" in sys.argv and sys.argv[1] != "exec":  # there it is the user's program's
-            _print_json(error={"cause": error.cause, "fix": error.fix})
-        sys.exit(EXIT_CODES.get(type(error), 3))
+    except click.UsageError as mistake:
+        command = f"gpumatrix {sys.argv[1]}" if sys.argv[1] in app.commands else "gpumatrix"
+        error: GpumatrixError = InputError(mistake.format_message(), f"`{command} --help` lists what it takes.")
+    except GpumatrixError as raised:
+        error = raised
+    except OSError as raised:
+        error = HostError(str(raised), "Check the path and the disk.")
+    _complain(error, "--json" in sys.argv and sys.argv[1] != "exec")  # there it is the user's program's
+    sys.exit(EXIT_CODES.get(type(error), 3))

@@ -108,6 +108,19 @@ def _speed(benchmark: Benchmark) -> str:
     return rate(benchmark.tokens_per_second) + share
 
 
+def _more_figures(result: Result) -> list[str]:
+    """Those that the table has no room for, on one line."""
+    figures = []
+    for one in result.benchmarks:
+        if one.name == "generate" and one.first_token_seconds:
+            figures.append(f"First token after {rate(1000 * one.first_token_seconds)} ms.")
+        elif one.name == "generate-batch":
+            figures.append(f"Generating a batch of {one.batch_size}: {_speed(one)} tokens/s.")
+        elif one.name == "train" and one.compile_seconds:
+            figures.append(f"Compiling took {one.compile_seconds:.0f} s.")
+    return [" ".join(figures)] if figures else []
+
+
 def show_results(results: Sequence[Result], report: str) -> None:
     speeds = ("train", "generate") if any(result.benchmarks for result in results) else ()
     table, notes = _table("Cell", "Status", *(f"{name}/s" for name in speeds), ""), dict[str, int]()
@@ -121,12 +134,12 @@ def show_results(results: Sequence[Result], report: str) -> None:
         if result.status in (*PASSING, "built"):
             texts += skips(result) + [scaling(each) for each in result.benchmarks if each.scaling_efficiency]
         texts += ["Soak: " + " ".join(soak_summary(result.soak))] if result.soak else []
-        texts += timing_notes(result)
-        texts += [f"Compiling took {each.compile_seconds:.0f} s." for each in result.benchmarks if each.compile_seconds]
+        texts += _more_figures(result) + timing_notes(result)
         if any(benchmark.spread > NOISY for benchmark in result.benchmarks):
             texts.append(f"The timed rounds differ by over {NOISY:.0%}: something else may be using the machine.")
         if result.benchmarks and result.weights == "seeded":
-            texts.append(f"The {result.profile} profile, with seeded weights.")
+            small = " Its model is too small to come near the device's limit." * (result.profile == "quick")
+            texts.append(f"The {result.profile} profile, with seeded weights.{small}")
         table.add_row(result.id, _status(result), *(rates.get(name, "") for name in speeds), mark(notes, texts))
     units = "Speeds are in tokens per second, and as shares of the device's own limit. " if speeds else ""
     _print_with_notes(table, notes, f"{units}Report: {report}")

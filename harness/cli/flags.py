@@ -21,10 +21,18 @@ class Flag(click.Option):
         super().__init__(names, **settings)
         self.section = section
 
+    def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
+        """click would take the next flag for a forgotten value."""
+        flags = {name for other in ctx.command.params if isinstance(other, Flag) for name in other.opts}
+        if self.metavar != "TEXT" and flags.intersection(value if isinstance(value, list | tuple) else [value]):
+            raise click.UsageError(f"Option '{self.opts[0]}' requires an argument.", ctx)
+        return super().type_cast_value(ctx, value)
+
 
 class Sectioned(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        rows = [(getattr(one, "section", "Options"), one.get_help_record(ctx)) for one in self.get_params(ctx)]
+        flags = [one for one in self.get_params(ctx) if isinstance(one, click.Option)]
+        rows = [(getattr(one, "section", "Options"), one.get_help_record(ctx)) for one in flags]
         for section, found in groupby(sorted(rows, key=lambda row: row[0] != "Options"), key=lambda row: row[0]):
             with formatter.section(section):
                 formatter.write_dl([record for _, record in found if record])
@@ -56,7 +64,7 @@ SHARED = together(
     flag("--base-image", "Any glibc image with Python.", "IMAGE"),
     flag("--offline", "Download nothing."),
     flag("--force", "Try incompatible cells too."),
-    flag("--out", "Default: reports; for dockerfile, context.", "DIR", type=PATH),
+    flag("--out", "Where results and the report are: reports. For dockerfile, its export: context.", "DIR", type=PATH),
     _axis("device", "cpu, auto or a card's name.", "NAME"),
     _axis("torch", "Such as 2.8.0."),
     _axis("cuda", "Such as 12.8."),

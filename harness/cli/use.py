@@ -104,11 +104,14 @@ def generate(options: Options, as_json: bool, **settings: Any) -> None:
         progress.say(f"--seed {outcome.seed} gives this again.")
 
 
-@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.argument("command", nargs=-1, required=True, metavar="[--] COMMAND...")
 @GATE
 @with_options
 def execute(options: Options, command: tuple[str, ...]) -> None:
-    """Run your own program in the fastest cell that has passed here, in the current folder."""
+    """Run your own program in the fastest cell that has passed here, in the current folder.
+
+    Flags after the program's name are its own.
+    """
     from harness.cli.display import live_progress
     from harness.jobs.execute import admitted
 

@@ -63,6 +63,8 @@ class Pruner:
             cells = waiting.pop(0)
             yield cells
             shared = {part for later in waiting for part in later[0].footprint.parts}
+            if cells[0].footprint.parts:
+                self.stages.progress.say(f"--prune: removing what was built for {cells[0].planned.id}.")
             for part in reversed(cells[0].footprint.parts):
                 if part not in shared:
                     self.stages.runner_of(cells[0]).drop(part)

@@ -77,6 +77,8 @@ class Walk:
         with crew_at_work() as crew:
             firsts = {attempt.planned.image_key: attempt for attempt in reversed(attempts)}
             others = [attempt for attempt in attempts[1:] if attempt is firsts[attempt.planned.image_key]]
+            if others and any(attempt.footprint.needs for attempt in others):
+                stages.progress.say(f"Building for {', '.join(attempt.planned.id for attempt in others)} meanwhile.")
             for attempt in others:
                 attempt.log.progress = Aside(stages.progress)
             beside = {id(attempt): crew.beside(partial(stages.take, attempt, *steps)) for attempt in others}

@@ -52,14 +52,14 @@ def scaling(benchmark: Benchmark) -> str:
 
 
 def against_limit(benchmark: Benchmark) -> str:
-    """For one with a `share_of_limit`."""
+    """What its `share_of_limit` is a share of."""
     flops, bandwidth = benchmark.matmul_flops_per_second, benchmark.bandwidth_bytes_per_second
     if benchmark.bound == "memory":
         limit = "memory bandwidth" + (f" of {rate(bandwidth / 1e9)} GB/s" if bandwidth else "")
     else:
         limit = "matrix-product rate" + (f" of {rate(flops / 1e9)} GFLOP/s" if flops else "")
     owner = "device's" if benchmark.cards == 1 else "cards'"
-    return f"{benchmark.share_of_limit or 0:.0%} of the {owner} {limit}"
+    return f"the {owner} {limit}"
 
 
 def timing_notes(result: Result) -> list[str]:
