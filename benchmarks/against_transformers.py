@@ -112,9 +112,11 @@ def report(name: str, mine: list[Figures], theirs: list[Figures]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=5)
-    mine, theirs = [], []
+    mine, theirs, cells = [], [], []
     for _ in range(parser.parse_args().turns):
+        start = time.perf_counter()
         mine.append(ours())
+        cells.append(time.perf_counter() - start)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             theirs.append(pool.submit(peer, mine[-1]).result())
     speeds = [
@@ -122,6 +124,7 @@ def main() -> None:
     ]
     show("generate-batch, ours", [turn["generate-batch"].tokens_per_second for turn in mine], "tokens/s")
     show("the first token, ours", [turn["generate"].first_token_seconds or 0 for turn in mine], "s")
+    show("the whole cell", cells, "s")
     sys.exit(min(speeds) < 1)
 
 

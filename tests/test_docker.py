@@ -60,7 +60,8 @@ def test_real_gpt2_passes_locked_down_and_a_second_run_builds_nothing(client):
             assert os.statvfs("/weights").f_flag & os.statvfs("/opt/venv").f_flag & os.ST_RDONLY
         """,
     )
-    write("matrix.yaml", "checks: test_walls.py\nenv: {CUDA_VISIBLE_DEVICES: 1}")
+    # Threads that spin would crawl beside the other tests.
+    write("matrix.yaml", "checks: test_walls.py\nenv: {CUDA_VISIBLE_DEVICES: 1, OMP_WAIT_POLICY: passive}")
     (first,) = cells_of("run", "--device", "cpu", "--torch", TORCH, "--runner", "docker")
     assert (first["status"], first["weights"], first["loaded"]["torch"]) == ("pass", "published", TORCH)
     assert outcomes(first)["test_walls.py::test_walls"] == "passed"
