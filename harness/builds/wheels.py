@@ -36,7 +36,7 @@ WORKLOAD = ["tiktoken", "safetensors", *SUITE]
 # Wheels only, so that no package's code runs on the host. The best version on any index wins, as with pip.
 POLICY = ("--only-binary", ":all:", "--index-strategy", "unsafe-best-match")
 FROM_SOURCE = "rocm"  # the one exception: from ROCm 7.14 on torch needs it, and AMD ships no wheel of it
-# CUDA's libraries, in layers of about a gigabyte. The engine stores one while the next downloads, and takes a third
+# CUDA's libraries, in layers of about a gigabyte. The engine stores one while the next downloads, and takes a fifth
 # less time over what stays in its host's memory. torch releases with the same libraries share them.
 LIBRARIES = {"blas": r"nvidia-cu(blas|fft)", "sparse": r"nvidia-cus(parse|olver)", "nvidia": r"nvidia-"}
 NETWORK_FIX = "Check the network and pip's index, proxy and certificate settings."
