@@ -135,6 +135,8 @@ def run(op, args, kwargs):
     plain, options = tree_map(unwrap, (args, {**kwargs, "device": "cpu"} if "device" in kwargs else kwargs))
 
     def compute():
+        if op is aten.mm.out:
+            return options["out"].copy_(aten.mm(*map(as_the_product_reads, plain)))
         if op not in PRODUCTS:
             return op(*plain, **options)
         result = op(*tree_map(as_the_product_reads, plain), **options)
