@@ -17,6 +17,8 @@ from using import TEXT, TINY, trained
 pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("engine")]
 RUN = ("run", *QUICK_CPU, "--runner", "docker")
 BUILD = ("build", *QUICK_CPU, "--runner", "docker")
+# A container inherits no variable, and threads that spin take ten times as long beside the other tests.
+SLEEPING_THREADS = "env: {OMP_WAIT_POLICY: passive}"
 
 
 def containers(client):
@@ -60,7 +62,6 @@ def test_real_gpt2_passes_locked_down_and_a_second_run_builds_nothing(client):
             assert os.statvfs("/weights").f_flag & os.statvfs("/opt/venv").f_flag & os.ST_RDONLY
         """,
     )
-    # Threads that spin would crawl beside the other tests.
     write("matrix.yaml", "checks: test_walls.py\nenv: {CUDA_VISIBLE_DEVICES: 1, OMP_WAIT_POLICY: passive}")
     (first,) = cells_of("run", "--device", "cpu", "--torch", TORCH, "--runner", "docker")
     assert (first["status"], first["weights"], first["loaded"]["torch"]) == ("pass", "published", TORCH)
@@ -83,7 +84,7 @@ def test_real_gpt2_passes_locked_down_and_a_second_run_builds_nothing(client):
 )
 def test_a_crash_or_a_hang_in_the_container_names_the_check(body, cause):
     write("test_die.py", f"def test_die():\n    {body}")
-    write("matrix.yaml", "checks: test_die.py\ntimeout: 60")
+    write("matrix.yaml", f"checks: test_die.py\ntimeout: 60\n{SLEEPING_THREADS}")
     (cell,) = cells_of(*RUN, code=1)
     assert (cell["stage"], outcomes(cell)["logits[fp32]"], cell["benchmarks"]) == (
         "test_die.py::test_die",
@@ -94,7 +95,7 @@ def test_a_crash_or_a_hang_in_the_container_names_the_check(body, cause):
 
 
 def test_two_processes_train_together_in_a_container_without_a_network():
-    write("matrix.yaml", f"torch: {TORCH}\ndevices: {{name: cpu, count: 2}}")
+    write("matrix.yaml", f"torch: {TORCH}\ndevices: {{name: cpu, count: 2}}\n{SLEEPING_THREADS}")
     (cell,) = cells_of("run", "--runner", "docker", "--profile", "quick", "--soak", "1s")
     assert {outcomes(cell)[name] for name in ("all-reduce", "broadcast", "ddp[fp32]", "soak")} == {"passed"}
     assert (cell["status"], cell["benchmarks"][-1]["cards"]) == ("pass", 2)
