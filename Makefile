@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCH ?= overhead against_transformers against_pip
+BENCH ?= overhead against_transformers against_pip false_alarms
 
 .PHONY: run test lint bench gpu-check
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from harness.domain.options import Options as Options
     from harness.domain.result import Result as Result
     from harness.jobs.clean import clean as clean
+    from harness.jobs.compare import compare as compare
     from harness.jobs.dockerfile import export_dockerfiles as export_dockerfiles
     from harness.jobs.doctor import doctor as doctor
     from harness.jobs.execute import execute as execute
@@ -29,6 +30,7 @@ _HOMES = {
     "Result": "domain.result",
     "build": "jobs.run",
     "clean": "jobs.clean",
+    "compare": "jobs.compare",
     "doctor": "jobs.doctor",
     "execute": "jobs.execute",
     "explain": "jobs.explain",

@@ -52,6 +52,7 @@ class Recipe:
     layers: list[Layer]
     wheelhouse: Wheelhouse
     index: str | None
+    packages: dict[str, str]
 
     @property
     def dockerfile(self) -> str:
@@ -113,4 +114,4 @@ def make_recipe(cell: Cell, base: str, compiler: bool, wheelhouse: Wheelhouse, a
     header, *rest = re.split(r"(?m)^# layer: (\w+)\n", text.rstrip() + "\n")
     layers = [Layer(name, body, wheels.layers.get(name, {})) for name, body in zip(rest[::2], rest[1::2], strict=True)]
     layers = [replace(layer, certificates=trusted) if layer.name == "setup" else layer for layer in layers]
-    return Recipe(header, layers, wheelhouse, wheels.index)
+    return Recipe(header, layers, wheelhouse, wheels.index, wheels.versions)

@@ -5,7 +5,7 @@ import platform
 import re
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -23,7 +23,7 @@ from harness.catalog.torch_builds import (
     release_of,
     variant,
 )
-from harness.domain.cell import BUNDLED, NO_TORCH, Cell, Stack
+from harness.domain.cell import BUNDLED, NO_TORCH, Cell, Pinned, Stack
 from harness.domain.crew import CREW
 from harness.domain.errors import GpumatrixError, HostError, StackError
 from harness.domain.execution import Log
@@ -62,6 +62,11 @@ class Target:
         system = f"{self.machine}-manylinux_2_{level}"
         return ["--python", sys.executable, "--python-version", self.python, "--python-platform", system]
 
+    @property
+    def platform(self) -> str:
+        """Those that share this share a lock's wheels."""
+        return f"{sys.platform if self.interpreter else 'linux'}-{self.machine.lower()}-py{self.python}"
+
     @classmethod
     def on_host(cls, python: str, interpreter: str) -> "Target":
         return cls(python, platform.machine(), None, interpreter)
@@ -76,14 +81,48 @@ class Wheels:
     def pins(self) -> Pins:
         return {name: pin for layer in self.layers.values() for name, pin in layer.items()}
 
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: pin.split()[0].partition("===")[2] for name, pin in sorted(self.pins.items())}
+
 
 @dataclass(frozen=True)
 class Wheelhouse:
     target: Target
     offline: bool
     log: Log
+    afresh: bool = False  # ask the indexes again
 
     def resolve(self, cell: Cell) -> Wheels:
+        pinned, place = cell.pinned or Pinned(), self.target.platform
+        if layers := pinned.wheels.get(place):
+            return Wheels({name: dict(pins) for name, pins in layers.items()}, self._index(cell))
+        if pinned.is_required:
+            raise HostError(f"The lock has no wheels for {place}.", "Run `gpumatrix lock` here, with this runner.")
+        if pinned.wheels:
+            self.log.write(f"The lock has no wheels for {place}, so they are resolved here.\n")
+        wheels = self._resolve(cell)
+        return self._as_they_were(wheels, pinned.versions) if pinned.versions else wheels
+
+    def _index(self, cell: Cell) -> str | None:
+        """A lock names no place, so that each host may use its own mirror."""
+        stack = cell.stack
+        if cell.settings.index or stack.torch == NO_TORCH or stack.toolkit == "musa":
+            return cell.settings.index
+        return self._torch(stack, None)[1]
+
+    def _as_they_were(self, wheels: Wheels, versions: Mapping[str, str]) -> Wheels:
+        """In today's layers, so that the two images share all that is equal."""
+        today = wheels.versions
+        others = [f"{name}==={version}" for name, version in versions.items() if today.get(name) != version]
+        if odd := next((one for one in others if not re.fullmatch(r"\w[\w.-]*===\w[\w.+!-]*", one)), None):
+            raise HostError(f"{odd!r} is not a package with its version.", "Run the baseline again.")
+        pins = wheels.pins | (self._pins(others, wheels.index, "--no-deps") if others else {})
+        layers = {key: {name: pins[name] for name in layer if name in versions} for key, layer in wheels.layers.items()}
+        layers["packages"] = layers.get("packages", {}) | {name: pins[name] for name in versions if name not in today}
+        return Wheels({name: layer for name, layer in layers.items() if layer}, wheels.index)
+
+    def _resolve(self, cell: Cell) -> Wheels:
         stack, packages = cell.stack, list(cell.settings.packages)
         if stack.torch == NO_TORCH:
             return Wheels({"packages": self._pins([*packages, *SUITE], cell.settings.index)}, cell.settings.index)
@@ -144,7 +183,8 @@ class Wheelhouse:
             self._uv(("install", "-r", "-", "--no-deps", *where), list(pins.values()), index)
         except UvError as error:
             fix = "Run once without --offline." if self.offline else f"{NETWORK_FIX} Check the free disk space too."
-            fix += " If the index has dropped a file, `gpumatrix clean --downloads` forgets the pins."
+            fix += " If the index has dropped or changed a file, `gpumatrix lock --upgrade` renews a lock's pins, and"
+            fix += " `gpumatrix clean --downloads` forgets the others."
             raise HostError(f"Could not fetch the wheels: {error.summary}.", fix) from error
 
     def _torch(self, stack: Stack, own_index: str | None) -> tuple[str, str | None]:
@@ -179,7 +219,7 @@ class Wheelhouse:
         """Resolved once and kept, so that a new release of some dependency does not rebuild every image."""
         file = self._file(requirements, index, flags, alone)
         with lock(file.stem):
-            if not file.exists():
+            if self.afresh or not file.exists():
                 more = "" if flags else " and its dependencies"
                 self.log.step(f"resolving {requirements[0].replace('===', '==')}{more}")
                 pins = self._compile(requirements, index, alone, flags)
@@ -205,6 +245,7 @@ class Wheelhouse:
     def _compile(self, requirements: list[str], index: str | None, alone: bool, flags: tuple[str, ...]) -> Pins:
         try:
             command = ("compile", "-", "--no-header", "--no-annotate", "--generate-hashes", *flags)
+            command += ("--refresh",) * (self.afresh and not self.offline)
             text = self._uv(command, requirements, index, alone)
         except UvError as error:
             cause = f"{error.summary}."

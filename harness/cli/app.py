@@ -141,6 +141,8 @@ def build(options: Options, strict: bool, as_json: bool) -> None:
 @app.command()
 @flag("--soak", "Also train under load this long, such as 10m.", "TIME")
 @flag("--try-fixes", "Retry a failed cell with the known remedies.")
+@flag("--repeat", "Time each cell in this many fresh processes.", "N", type=int)
+@flag("--against", "Time this output folder's stacks in turn with the new ones, and gate on them.", "BASE", type=PATH)
 @PRUNE
 @STRICT
 @JSON

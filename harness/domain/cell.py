@@ -78,6 +78,22 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class BaseImage:
+    id: str
+    digest: str | None = None  # in its registry, if it came from one
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """What a build must be made of: as a lock has it, or as an earlier result had."""
+
+    wheels: Mapping[str, Mapping[str, Mapping[str, str]]] = field(default_factory=dict)  # by platform, layer, name
+    versions: Mapping[str, str] = field(default_factory=dict)  # a result's, which has no hashes
+    base: BaseImage | None = None
+    is_required: bool = False  # what it leaves open is an error
+
+
+@dataclass(frozen=True)
 class Cell:
     device: Device
     stack: Stack
@@ -89,6 +105,8 @@ class Cell:
     workaround: str | None = None  # its note; its settings are in `settings`
     workaround_as_written: Mapping[str, object] = field(default_factory=dict, compare=False)
     python_is_default: bool = field(default=False, compare=False)  # then a runner may use the Python it has
+    asked: str = field(default="", compare=False)  # the stack as written, before the catalog filled it in
+    pinned: Pinned | None = field(default=None, compare=False)
 
     @property
     def id(self) -> str:

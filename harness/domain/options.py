@@ -28,6 +28,11 @@ class Options:
     prune: bool = False
     soak: str | None = None
     try_fixes: bool = False
+    locked: bool = False
+    resume: bool = False
+    repeat: int | None = None
+    against: Path | None = None
+    threshold: str | float | None = None
     verify: bool = False
     unverified: bool = False
     out: Path | None = None

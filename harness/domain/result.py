@@ -1,14 +1,17 @@
 """One cell's evidence from one run. These models are the stored format and the output of --json."""
 
-from typing import Literal
+import statistics
+from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, PositiveFloat
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 FORMAT = 1
 
 Status = Literal["pass", "workaround", "partial", "fail", "built", "incompatible", "untested", "error"]
 Prediction = Literal["compatible", "workaround", "incompatible", "unknown"]
 PASSING: tuple[Status, ...] = ("pass", "workaround", "partial")
+EVIDENCE: tuple[Status, ...] = (*PASSING, "fail", "built")
+Rounds = Annotated[list[PositiveFloat], Field(min_length=1)]
 
 
 class Record(BaseModel):
@@ -58,10 +61,10 @@ class Diagnosis(Record):
 
 class Benchmark(Record):
     name: str
-    tokens_per_second: float  # of the median round
+    tokens_per_second: float  # of the median round, in the median process
     spread: float  # the rounds' standard deviation over their mean
-    tokens: int  # in one round
-    seconds: list[list[float]]  # each process's rounds
+    tokens: PositiveInt  # in one round
+    seconds: Annotated[list[Rounds], Field(min_length=1)]  # each process's
     batch_size: int
     sequence_length: int
     dtype: str
@@ -86,6 +89,29 @@ class Benchmark(Record):
     graph: bool = False
     fallbacks: list[str] = []  # each fast path that a GPU did without, and why
     other_use: str | None = None  # what else was seen to use the device
+
+    @property
+    def speeds(self) -> list[float]:
+        """Each process's tokens per second."""
+        return [self.tokens / statistics.median(rounds) for rounds in self.seconds]
+
+
+class Witness(Record):
+    """The machine's state around a cell's benchmarks, seen without its stack."""
+
+    method: str  # only like methods compare
+    rates: Annotated[list[PositiveFloat], Field(min_length=1)]  # of fixed work on the host's processors
+    throttled_by: list[str] = []  # what slowed a card, other than its power limit
+
+
+class Rerun(Record):
+    """A baseline's stack, timed in turn with the result that holds this."""
+
+    id: str
+    time: AwareDatetime  # of its stored result
+    benchmarks: list[Benchmark]
+    looks: PositiveInt = 1  # how often the run was free to stop on seeing the figures
+    unrestored: list[str] = []  # what was today's and not the baseline's, such as the driver
 
 
 class SoakRound(Record):
@@ -148,6 +174,9 @@ class Result(Record):
     reasons: list[str] = []
     declared: dict[str, str]
     loaded: dict[str, str] = {}
+    packages: dict[str, str] = {}
+    base_id: str | None = None
+    base_digest: str | None = None
     libraries: list[str] = []
     architectures: list[str] | None = None  # that the installed torch has code for
     profile: str | None = None
@@ -156,6 +185,10 @@ class Result(Record):
     checks: list[Check] = []
     findings: list[Finding] = []
     benchmarks: list[Benchmark] = []
+    repeats: int = 0  # benchmark-only processes. With none, the figures are from the process that ran the checks
+    witness: Witness | None = None
+    baseline: Rerun | None = None
+    selected: bool = False  # its run took only some of the matrix's cells
     soak: Soak | None = None
     sample: str | None = None
     reproduce: str

@@ -14,7 +14,7 @@ from harness.domain.progress import Progress
 from harness.jobs.admission import refuse_unsupported
 from harness.jobs.plan import make_plan
 from harness.results.privacy import scrub
-from harness.runners.docker.bases import Bases, default_base
+from harness.runners.docker.bases import Bases, by_digest, default_base
 from harness.runners.docker.engine import Engine
 
 
@@ -63,7 +63,7 @@ def _recipe(cell: Cell, compiler: bool, bases: Bases | None, offline: bool, log:
             if not any(error is failure for failure in bases.failures.values()):
                 raise
     # The base cannot be asked, so take the cell's word. The Dockerfile checks the Python when it is built.
-    name = cell.settings.base or default_base(cell)
+    name = by_digest(cell) or cell.settings.base or default_base(cell)
     if cell.stack.python == FROM_BASE:
         raise InputError(f"No engine can tell which Python {name} has.", "Name it with --python.")
     return make_recipe(

@@ -17,7 +17,7 @@ from harness.domain.progress import Progress
 from harness.domain.result import PlannedCell
 from harness.matrix.expand import Expansion
 from harness.matrix.load import load
-from harness.matrix.schema import Layer
+from harness.matrix.schema import Flags, Layer
 from harness.runners.installed import installed_stack
 from harness.vendors import cards_for, find_cards
 
@@ -29,7 +29,7 @@ class Plan:
     file: Path | None
     compiling: set[tuple[object, ...]]  # the images that need a compiler, whichever cells --only picks
     circumstances: Circumstances
-    soak_seconds: float
+    flags: Flags
 
     def forecast(self, cell: Cell) -> Forecast:
         return self.circumstances.predict(cell)
@@ -65,7 +65,7 @@ def make_plan(options: Options, progress: Progress, to_run: bool = False) -> Pla
             )
     cells = [cell for cell in every if not patterns or any(fnmatchcase(cell.id, p.lower()) for p in patterns)]
     compiling = {cell.image_key for cell in every if cell.settings.compile}
-    return Plan(cells, cards, request.file, compiling, circumstances, request.flags.soak)
+    return Plan(cells, cards, request.file, compiling, circumstances, request.flags)
 
 
 def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedCell]:

@@ -2,8 +2,9 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from harness.domain.cell import Cell
 from harness.domain.execution import Log, plain
 from harness.domain.host import Card
 from harness.domain.options import Options
-from harness.domain.result import Result, Soak, StoredSettings
+from harness.domain.result import Finding, Rerun, Result, Soak, StoredSettings, Witness
 from harness.results.evidence import Facts
+from harness.results.pairing import Traits
 from harness.results.privacy import host_id, public_env, scrub
 from harness.results.verdict import Verdict
 from harness.runners.runner import Environment, Footprint, Launch, workload_hash
@@ -40,6 +42,11 @@ class Attempt:
     launch: Launch | None = None
     facts: Facts = field(default_factory=Facts)
     soak: Soak | None = None
+    repeats: int = 0
+    witness: Witness | None = None
+    baseline: Sequence[Result] = ()  # the stored results of the cell that it stands against
+    rerun: Rerun | None = None
+    remarks: list[Finding] = field(default_factory=list)  # that do not bear on its status
 
 
 def reproduce_command(
@@ -61,6 +68,8 @@ def reproduce_command(
         words += ["--profile", options.profile]
     if options.soak and command == "run":
         words += ["--soak", str(options.soak)]
+    if options.repeat and command == "run":
+        words += ["--repeat", str(options.repeat)]
     if options.try_fixes and command == "run":
         words.append("--try-fixes")
     return shlex.join(words + [f"--{name}" for name in ("offline", "force") if getattr(options, name)])
@@ -90,9 +99,15 @@ def stored_settings(cell: Cell) -> StoredSettings:
     return StoredSettings.model_validate(_cleaned(asdict(cell.settings) | public, cell))
 
 
-def make_result(attempt: Attempt, reproduce: str) -> Result:
+def traits_of(cell: Cell) -> Traits:
+    device = cell.device
+    return Traits((device.name, device.count), (cell.mode, cell.name), cell.stack.versions, stored_settings(cell))
+
+
+def make_result(attempt: Attempt, reproduce: str, selected: bool = False) -> Result:
     cell, environment, launch = attempt.cell, attempt.environment, attempt.launch
     with_model = launch if launch and launch.profile else None
+    base = environment.base if environment else None
     result = Result(
         id=cell.id,
         time=datetime.now(UTC),
@@ -119,9 +134,16 @@ def make_result(attempt: Attempt, reproduce: str) -> Result:
         profile=with_model.profile if with_model else None,
         weights=("published" if with_model.weights else "seeded") if with_model else None,
         workload=workload_hash() if launch else None,
+        packages=dict(environment.packages) if environment else {},
+        base_id=base.id if base else None,
+        base_digest=base.digest if base else None,
+        repeats=attempt.repeats,
+        witness=attempt.witness if attempt.verdict.benchmarks else None,
+        baseline=attempt.rerun,
+        selected=selected,
         soak=attempt.soak,
         reproduce=reproduce,
-        **vars(attempt.verdict),
+        **vars(replace(attempt.verdict, findings=[*attempt.verdict.findings, *attempt.remarks])),
         **vars(attempt.facts),
     )
 

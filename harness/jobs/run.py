@@ -13,10 +13,12 @@ from harness.jobs.disk import Pruner, refuse_without_room, shortage
 from harness.jobs.plan import make_plan
 from harness.jobs.record import Attempt, make_result, reproduce_command
 from harness.jobs.report import render_report
+from harness.jobs.resume import by_planned_id, kept_result
 from harness.jobs.retry import Retries
 from harness.jobs.stages import Stages
+from harness.results.pairing import baselines, newest
 from harness.results.privacy import scrub
-from harness.results.store import results_folder, save
+from harness.results.store import load_all, load_given, results_folder, save
 from harness.runners.choice import Runners
 
 IMAGES_AT_ONCE = 3  # more would only queue for the disk, and put the first result off
@@ -24,17 +26,21 @@ IMAGES_AT_ONCE = 3  # more would only queue for the disk, and put the first resu
 
 def run(options: Options, *, progress: Progress | None = None) -> list[Result]:
     """Build, check and benchmark the cells that this host has devices for; store the results; render the report."""
-    return _drive("run", options, progress or Progress())
+    return drive("run", options, progress or Progress(), load_baseline(options))
 
 
 def build(options: Options, *, progress: Progress | None = None) -> list[Result]:
     """Like `run`, but only what needs no device: cells end `built` at best."""
-    return _drive("build", options, progress or Progress())
+    return drive("build", options, progress or Progress())
 
 
-def _drive(command: str, options: Options, progress: Progress) -> list[Result]:
+def load_baseline(options: Options) -> list[Result]:
+    return baselines(load_given(Path(options.against))) if options.against else []
+
+
+def drive(command: str, options: Options, progress: Progress, against: Sequence[Result] = ()) -> list[Result]:
     plan = make_plan(options, progress, to_run=command == "run")
-    stages = Stages(command == "run", options, plan, Runners(options.runner, options.offline), progress)
+    stages = Stages(command == "run", options, plan, Runners(options.runner, options.offline), progress, against)
     walk = Walk(command, stages, results_folder(options.output_folder))
     try:
         walk.all_cells()
@@ -55,11 +61,19 @@ class Walk:
     def all_cells(self) -> None:
         stages, cells, attempts = self.stages, self.stages.plan.cells, []
         self.titles = {cell.id: f"[{number}/{len(cells)}] {cell.id}" for number, cell in enumerate(cells, 1)}
+        stored = load_all(stages.options.output_folder, stages.progress) if stages.options.resume else []
+        earlier, admitted = by_planned_id(newest(stored)), []
         for cell in cells:
             stages.progress.starting(self.titles[cell.id])
-            attempts.append(stages.begin(cell))
+            admitted.append(stages.begin(cell))
+            if kept := kept_result(earlier.get(cell.id, []), admitted[-1], stages):
+                self.results[cell.id] = kept
+                stages.progress.say(f"{self.titles[cell.id]}: {kept.status}, kept from {kept.time:%Y-%m-%d %H:%M} UTC")
+                continue
+            attempts.append(admitted[-1])
             stages.take(attempts[-1], stages.measure)
             self._finish_those_over(attempts[-1:])
+        stages.pair(admitted)
         if stages.options.prune:
             for image in Pruner(stages).one_by_one(attempts):
                 self._work_on(image)
@@ -122,9 +136,8 @@ class Walk:
 
     def _store(self, attempt: Attempt) -> Result:
         options, file = self.stages.options, self.stages.plan.file
-        result = make_result(
-            attempt, reproduce_command(self.command, options, file, attempt.planned.id, attempt.runner)
-        )
+        reproduce = reproduce_command(self.command, options, file, attempt.planned.id, attempt.runner)
+        result = make_result(attempt, reproduce, selected=bool(options.only))
         save(self.folder, result, scrub(attempt.log.text(), attempt.planned.settings.env))
         return result
 

@@ -1,7 +1,7 @@
 """One cell's stages: admitted, built, checked. After any of them, it may have its verdict."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,17 +13,20 @@ from harness.domain.errors import GpumatrixError, HostError, StackError
 from harness.domain.execution import Log
 from harness.domain.options import Options
 from harness.domain.progress import Progress
-from harness.domain.result import Finding
+from harness.domain.result import Finding, Result
 from harness.jobs.admission import assign_cards, other_system, refuse_unsupported
+from harness.jobs.baseline import Restored, restore
 from harness.jobs.plan import Plan
-from harness.jobs.record import Attempt
+from harness.jobs.process import Watched, watch, witness_of
+from harness.jobs.record import Attempt, traits_of
+from harness.jobs.repeat import Turns, give_up_on_baseline
 from harness.results.architectures import with_architectures
-from harness.results.evidence import read_evidence
 from harness.results.explanation import explained, failure_lines
-from harness.results.verdict import Verdict, judge
+from harness.results.pairing import Traits, by_id, pair_ids, partner
+from harness.results.privacy import host_id
+from harness.results.verdict import Verdict
 from harness.runners.choice import Runners
 from harness.runners.runner import Launch, Runner
-from harness.vendors.monitor import other_use, readings, state_of, state_over
 
 Stage = Callable[[Attempt], Verdict | None]
 
@@ -35,6 +38,8 @@ class Stages:
     plan: Plan
     runners: Runners
     progress: Progress
+    against: Sequence[Result] = ()
+    paired: int = 0  # the cells that have speeds to stand against
 
     def attempt(self, cell: Cell) -> Attempt:
         """All of them."""
@@ -94,7 +99,7 @@ class Stages:
 
     @property
     def _soak_seconds(self) -> float:
-        return self.plan.soak_seconds if self.on_device else 0
+        return self.plan.flags.soak if self.on_device else 0
 
     def runner_of(self, attempt: Attempt) -> Runner:
         return self.runners.named(str(attempt.runner))
@@ -116,17 +121,44 @@ class Stages:
             raise weights
         attempt.launch = launch = Launch(cell, attempt.cards, profile, weights, self._soak_seconds)
         log.step("starting the checks")
-        with (
-            other_use(launch.cards, lambda: "-benchmark" in (log.check or "")) as seen,
-            readings(launch.cards, lambda: log.check == "soak", state_of) as taken,
-        ):
-            execution = self.runner_of(attempt).execute(attempt.environment, launch, log)
-        evidence = read_evidence(execution.events)
-        if seen:
-            evidence.benchmarks = [one.model_copy(update={"other_use": "; ".join(seen)}) for one in evidence.benchmarks]
-        attempt.facts, attempt.soak = evidence.facts, evidence.soak([state_over(own) for own in taken])
-        verdict = judge(launch, execution, evidence, self._clues(attempt))
-        return with_architectures(verdict, attempt.forecast, evidence.facts.architectures)
+        first = watch(self.runner_of(attempt), attempt.environment, launch, self._clues(attempt), log)
+        attempt.facts, attempt.soak, attempt.witness = first.facts, first.soak, witness_of([first])
+        is_timed_again = first.verdict.benchmarks and (self.plan.flags.repeat or self.against)
+        verdict = self._time_again(attempt, first) if is_timed_again else first.verdict
+        return with_architectures(verdict, attempt.forecast, first.facts.architectures)
+
+    def _time_again(self, attempt: Attempt, first: Watched) -> Verdict:
+        baseline, flags = self._restored(attempt), self.plan.flags
+        try:
+            turns = Turns(attempt, first, self.runner_of(attempt), self._clues(attempt), baseline)
+            return turns.take(flags.repeat, flags.threshold, max(1, self.paired))
+        finally:
+            for part in reversed(baseline.parts) if baseline and self.options.prune else ():
+                assert baseline
+                baseline.runner.drop(part)
+
+    def _restored(self, attempt: Attempt) -> Restored | None:
+        if not attempt.baseline:
+            return None
+        old = partner(attempt.baseline, self.options.profile, host_id(), attempt.facts.device_name)
+        if not old.benchmarks or old.profile != self.options.profile:
+            return None
+        try:
+            return restore(old, attempt, self.runners, Log(attempt.log.progress))
+        except GpumatrixError as error:
+            give_up_on_baseline(attempt, f"{error.cause} {error.fix}")
+        return None
+
+    def pair(self, attempts: Sequence[Attempt]) -> None:
+        """Give each cell its baseline, as `compare` will."""
+        stored = by_id(self.against)
+        ids = pair_ids(
+            {name: Traits.of(results[-1]) for name, results in stored.items()},
+            {attempt.cell.id: traits_of(attempt.cell) for attempt in attempts},
+        )
+        for attempt in attempts:
+            attempt.baseline = stored[ids[attempt.cell.id]] if attempt.cell.id in ids else ()
+        self.paired = sum(any(old.benchmarks for old in attempt.baseline) for attempt in attempts)
 
     @cached_property
     def _weights(self) -> Path | HostError | None:

@@ -111,6 +111,8 @@ class Flags(Axes):
     driver: v.Driver | None = None
     base_image: v.ImageName | None = None
     soak: v.Seconds = 0
+    repeat: Annotated[int, Field(ge=1, le=1000)] | None = None
+    threshold: v.Share = 0.05
     os: Literal["linux", "windows"] | None = None
     runner: Literal["auto", "docker", "venv", "current"]
     profile: Literal["standard", "quick"]

@@ -110,6 +110,14 @@ def _seconds(text: object) -> float:
     return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)
 
 
+def _share(text: object) -> float:
+    found = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]+)?|\.[0-9]+) ?(%)?", str(text).strip())
+    share = float(found[1]) / (100 if found[2] or float(found[1]) >= 1 else 1) if found else 0
+    if not 0 < share < 1:
+        raise ValueError(f"`{text}` is not a share between 0 and 100%.", "Write one such as 5%.")
+    return share
+
+
 Several = Annotated[list[T], BeforeValidator(_listed)]
 MaybeNone = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
@@ -125,6 +133,7 @@ Label = Annotated[str, AfterValidator(_label)]
 Package = Annotated[str, AfterValidator(_package)]
 Dtype = Annotated[str, AfterValidator(_dtype)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
+Share = Annotated[float, BeforeValidator(_share)]
 Count = Annotated[int, Field(ge=1, le=MOST_CARDS)]
 CardName = Annotated[str, AfterValidator(_card)]
 CardNames = Annotated[str, BeforeValidator(_together), AfterValidator(_cards)]

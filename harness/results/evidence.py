@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -12,6 +13,7 @@ from harness.domain.cell import PLUS
 from harness.domain.result import Benchmark, CardState, Check, Record, Soak, SoakRound
 
 NO_OUTCOME = "pytest stopped before this check had an outcome"
+LIMITS = {"matmul_flops_per_second", "bandwidth_bytes_per_second", "limit_tokens_per_second", "bound"}
 ROUNDS = TypeAdapter(Annotated[list[Annotated[float, Field(gt=0, allow_inf_nan=False)]], Field(min_length=2)])
 
 
@@ -58,6 +60,30 @@ def with_scaling(benchmark: Benchmark, earlier: list[Benchmark]) -> Benchmark:
 def with_share(benchmark: Benchmark) -> Benchmark:
     limit = benchmark.limit_tokens_per_second
     return benchmark.model_copy(update={"share_of_limit": benchmark.tokens_per_second / limit if limit else None})
+
+
+def over_processes(processes: list[list[Benchmark]], probed: Sequence[Benchmark] = ()) -> list[Benchmark]:
+    """Each benchmark once, with every process's rounds. The device's limit is that of `probed`."""
+    grouped: dict[tuple[str, int | None], list[Benchmark]] = {}
+    for one in (one for process in processes for one in process):
+        grouped.setdefault((one.name, one.card), []).append(one)
+    limits = {(one.name, one.card): one.model_dump(include=LIMITS) for one in probed}
+    merged: list[Benchmark] = []
+    for key, runs in grouped.items():
+        rounds, disturbed = [value for run in runs for value in run.seconds[0]], [r for r in runs if r.other_use]
+        figures: dict[str, object] = {
+            "seconds": [run.seconds[0] for run in runs],
+            "tokens_per_second": statistics.median(run.tokens_per_second for run in runs),
+            "spread": statistics.stdev(rounds) / statistics.mean(rounds),
+            "other_use": disturbed[-1].other_use
+            if 2 * len(disturbed) >= len(runs)
+            else None,  # else the median is safe
+        }
+        for name in ("peak_memory_bytes", "first_token_seconds", "compile_seconds"):
+            values = [getattr(run, name) for run in runs]
+            figures[name] = None if None in values else statistics.median_low(values)
+        merged.append(with_share(with_scaling(runs[0].model_copy(update=figures | limits.get(key, {})), merged)))
+    return merged
 
 
 def read_evidence(events: str) -> Evidence:

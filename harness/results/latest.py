@@ -1,10 +1,8 @@
 """Which of the stored results stand for today."""
 
-from harness.domain.result import PASSING, Result
+from harness.domain.result import EVIDENCE, Result
 from harness.results.architectures import CHECK
 from harness.results.store import Stored
-
-EVIDENCE = (*PASSING, "fail", "built")
 
 
 def _replaces(new: Result, old: Result) -> bool:

@@ -3,10 +3,11 @@
 import json
 import os
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.domain.errors import HostError
+from harness.domain.errors import HostError, InputError
 from harness.domain.progress import Progress
 from harness.domain.result import FORMAT, Result
 
@@ -54,16 +55,32 @@ def save(folder: Path, result: Result, log: str) -> None:
     write_atomically(folder / f"{name}.json", result.model_dump_json(indent=2) + "\n")
 
 
+def load_given(out: Path) -> list[Stored]:
+    """From a folder that the user names, which must hold some. A gate that passed over one could miss a failure."""
+    skipped: list[str] = []
+    stored = _load(out / "results" if (out / "results").is_dir() or out.name != "results" else out, skipped.append)
+    if skipped:
+        raise InputError(skipped[0].replace("Skipped", "Cannot compare", 1), "Restore the file, or remove it.")
+    if not stored:
+        cause = f"{out} holds no results." if out.is_dir() else f"There is no folder {out}."
+        raise InputError(cause, "Give the --out folder of a `run` or a `build`.")
+    return stored
+
+
 def load_all(out: Path, progress: Progress) -> list[Stored]:
     """Oldest first. A file that cannot be read is named and passed over."""
+    return _load(out / "results", progress.say)
+
+
+def _load(folder: Path, say: Callable[[str], None]) -> list[Stored]:
     stored = []
-    for path in sorted((out / "results").rglob("*.json")):
+    for path in sorted(folder.rglob("*.json")):
         try:
             data = json.loads(path.read_bytes())
             if data["format"] > FORMAT:
-                progress.say(f"Skipped {path}: it is from a newer gpumatrix. Upgrade to read it.")
+                say(f"Skipped {path}: it is from a newer gpumatrix. Upgrade to read it.")
             else:
                 stored.append(Stored(Result.model_validate(data), path))
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
-            progress.say(f"Skipped {path}: it is damaged, or not a result.")
+            say(f"Skipped {path}: it is damaged, or not a result.")
     return sorted(stored, key=lambda item: item.result.time)

@@ -67,6 +67,8 @@ def _unproved(launch: Launch, checks: list[Check], benchmarks: list[Benchmark]) 
     settings, count = launch.cell.settings, len(launch.cards)
     if launch.cell.stack.torch == NO_TORCH:
         return []
+    if launch.only_time:
+        return [name for name in FOR_BUILT if not any((c.name, c.outcome) == (name, "passed") for c in checks)]
     precisions = sorted({"fp32", settings.dtype or "fp32", *(benchmark.dtype for benchmark in benchmarks)})
     names = (*ANSWERS, "compile") if settings.compile else ANSWERS
     alone = ["device", "checkpoint[fp32]", *(f"{name}[{precision}]" for precision in precisions for name in names)]

@@ -6,8 +6,10 @@ from dataclasses import replace
 from importlib import metadata, util
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from harness.builds.cache import digest
-from harness.domain.cell import BUNDLED, FROM_BASE, NO_TORCH, Cell
+from harness.domain.cell import BUNDLED, FROM_BASE, NO_TORCH, Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
 from harness.domain.versions import covers
@@ -45,6 +47,9 @@ class CurrentRunner(OnHost):
             )
         return cell
 
+    def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
+        return Pinned()
+
     def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
         return Footprint()
 
@@ -59,8 +64,10 @@ class CurrentRunner(OnHost):
         return now if now.id == environment_id else "this interpreter or its packages have changed"
 
     def _as_it_is(self) -> Environment:
-        packages = sorted({f"{package.name} {package.version}" for package in metadata.distributions()})
-        return Environment(digest(sys.version, packages), sys.executable)
+        found = [(str(package.name), str(package.version)) for package in metadata.distributions()]
+        versions: dict[str, str] = {canonicalize_name(name): version for name, version in reversed(found)}
+        listed = sorted({f"{name} {version}" for name, version in found})
+        return Environment(digest(sys.version, listed), sys.executable, packages=dict(sorted(versions.items())))
 
     def inherited(self) -> dict[str, str]:
         env = dict(os.environ)

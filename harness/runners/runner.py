@@ -4,16 +4,17 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Protocol
 
 from harness.builds.space import Need
-from harness.domain.cell import FROM_BASE, Cell
+from harness.domain.cell import FROM_BASE, BaseImage, Cell, Pinned
 from harness.domain.execution import Execution, Log
 from harness.domain.host import Card
 from harness.domain.progress import Progress
+from harness.domain.result import Benchmark, Check
 from harness.vendors import VENDORS
 
 GRACE_SECONDS = 10  # for the workload to stop a hang itself, and to say where it was
@@ -28,6 +29,8 @@ class Environment:
     id: str
     python: str
     image: str | None = None
+    packages: Mapping[str, str] = field(default_factory=dict)  # each wheel's version
+    base: BaseImage | None = None
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,30 @@ class Footprint:
 
 
 @dataclass(frozen=True)
+class Judged:
+    """What a benchmark-only process takes over from the one that ran the checks."""
+
+    checks: Sequence[Check]  # they tell which fast paths are sound
+    benchmarks: Sequence[Benchmark]
+
+    @property
+    def as_job(self) -> dict[str, object]:
+        rounds = [len(one.seconds[0]) for one in self.benchmarks if one.name.startswith("train")]
+        return {
+            "timed_in": self.benchmarks[0].dtype,
+            "earlier": [check.model_dump() for check in self.checks],
+            "train_rounds": min(rounds, default=0),
+        }
+
+
+@dataclass(frozen=True)
 class Launch:
     cell: Cell
     cards: Sequence[Card]  # none: only what needs no device
     profile: str | None  # None: no model runs
     weights: Path | None
     soak_seconds: float = 0
+    only_time: Judged | None = None
 
     @property
     def seconds(self) -> float:
@@ -71,6 +92,7 @@ class Launch:
             "compile": settings.compile,
             "checks": list(checks),
         }
+        job |= self.only_time.as_job if self.only_time else {}
         if self.cards:
             vendor = VENDORS[self.cards[0].vendor]
             job |= {"backend": vendor.toolkit, "cards": [vendor.witness(card, env) for card in self.cards]}
@@ -112,6 +134,9 @@ class Runner(Protocol):
 
     def accept(self, cell: Cell, log: Log) -> Cell:
         """The cell as it will run, with a default Python replaced by the one at hand. Raises if it cannot run here."""
+
+    def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
+        """What a build would be made of. `afresh`: of the newest releases, not of those chosen before."""
 
     def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint: ...
 

@@ -11,7 +11,7 @@ from harness.builds.sources import Sources, host_sources
 from harness.builds.space import names_of, wheel_needs
 from harness.builds.uv import UvError, uv
 from harness.builds.wheels import Target, Wheelhouse, Wheels
-from harness.domain.cell import Cell
+from harness.domain.cell import Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
 from harness.runners.local import refuse_settings
@@ -48,13 +48,17 @@ class VenvRunner(OnHost):
             return replace(cell, stack=replace(cell.stack, python=THIS_PYTHON))
         return cell
 
-    def _resolved(self, cell: Cell, log: Log) -> tuple[str, Wheelhouse, Wheels]:
+    def _resolved(self, cell: Cell, log: Log, afresh: bool = False) -> tuple[str, Wheelhouse, Wheels]:
         """The environment's name first."""
         version = cell.stack.python
         interpreter = self._find_python(version, log) or self._download_python(version, log)
-        wheelhouse = Wheelhouse(Target.on_host(version, interpreter), self.offline, log)
+        wheelhouse = Wheelhouse(Target.on_host(version, interpreter), self.offline, log, afresh)
         wheels = wheelhouse.resolve(cell)
         return digest(interpreter, wheels.layers), wheelhouse, wheels
+
+    def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
+        _, wheelhouse, wheels = self._resolved(cell, log, afresh)
+        return Pinned({wheelhouse.target.platform: wheels.layers})
 
     def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
         """An environment is links into the cache."""
@@ -88,7 +92,7 @@ class VenvRunner(OnHost):
                 wheelhouse = Wheelhouse(Target.on_host(version, python), self.offline, log)
                 wheelhouse.install(wheels.pins, wheels.index, "--compile-bytecode")
                 (folder / "complete").write_text(_packages(folder))
-        return Environment(name, python)
+        return Environment(name, python, packages=wheels.versions)
 
     def find(self, environment_id: str, image: str | None) -> Environment | str:
         folder = cache_folder(ENVIRONMENTS) / Path(environment_id).name

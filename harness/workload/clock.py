@@ -11,7 +11,7 @@ from pytest_benchmark.fixture import BenchmarkFixture
 from torch import Tensor
 
 from .backends.base import Backend
-from .limits import Cost, Probe, Reading, limit_facts, probe_of
+from .limits import Cost, Reading, limit_facts, probe_of
 from .load import WARM_UP_ROUNDS, timed_rounds
 
 NOTICEABLE = 0.1  # of the processors' time
@@ -23,14 +23,14 @@ class Clock:
     benchmark: BenchmarkFixture
     backend: Backend
     precision: str
+    probes: bool = True
 
-    @property
-    def probe(self) -> Probe:
-        return probe_of(self.backend, self.precision)
+    def limits(self, afresh: bool = False) -> list[Reading]:
+        return probe_of(self.backend, self.precision).read(afresh) if self.probes else []
 
     def rounds_within(self, seconds: float, cost: Cost) -> int:
         """Fewer on a device so slow that the usual number would look like a hang."""
-        usual, readings = timed_rounds(self.backend), self.probe.read()
+        usual, readings = timed_rounds(self.backend), self.limits()
         if not readings:
             return usual
         expected = cost.flops / (LOW_SHARE * readings[0].flops_per_second)
@@ -53,7 +53,7 @@ class Clock:
         self, work: Callable[[], Tensor], cost: Cost, rounds: int
     ) -> tuple[Tensor, list[float], dict[str, object]]:
         """The last round's output, each round's seconds, and the device's limit and other use meanwhile."""
-        backend, probe = self.backend, self.probe
+        backend = self.backend
         readings: list[Reading] = []
 
         def synchronised() -> Tensor:
@@ -62,8 +62,8 @@ class Clock:
             return output
 
         start, others = time.monotonic(), backend.others_seconds()
-        output = self.benchmark.pedantic(synchronised, setup=lambda: readings.extend(probe.read()), rounds=rounds)
-        facts = limit_facts(cost, readings + probe.read())
+        output = self.benchmark.pedantic(synchronised, setup=lambda: readings.extend(self.limits()), rounds=rounds)
+        facts = limit_facts(cost, readings + self.limits())
         if others is not None:
             # Over a second at least, since the system counts in hundredths of one.
             share = ((backend.others_seconds() or 0) - others) / max(1, time.monotonic() - start)

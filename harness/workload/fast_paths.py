@@ -18,8 +18,11 @@ class FastPaths:
     backend: Backend
     precision: str
 
+    def _finished(self) -> list[dict[str, Any]]:
+        return [*self.job.earlier, *self.journal.find("finished")]
+
     def _checks(self, name: str, every_card: bool = False) -> list[dict[str, Any]]:
-        events = [event for event in self.journal.find("finished") if event["name"].partition(" on card")[0] == name]
+        events = [event for event in self._finished() if event["name"].partition(" on card")[0] == name]
         return [event for event in events if every_card or (event["card"] or 0) == self.backend.index]
 
     def _why_not(self, check: str) -> str | None:
@@ -45,7 +48,7 @@ class FastPaths:
             return []
         if native not in HALF:
             return [f"in {self.precision}: the card has no native half precision"]
-        is_broken = self.journal.find("finished", feature=native, outcome="failed")
+        is_broken = any((one.get("feature"), one["outcome"]) == (native, "failed") for one in self._finished())
         return [f"in {self.precision}: {f'{native} is broken' if is_broken else 'the cards differ in half precision'}"]
 
     def missed_in_generation(self) -> list[str]:

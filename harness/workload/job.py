@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class Job:
     compile: bool = False
     checks: tuple[str, ...] = ()  # the user's pytest files, relative to the job file
     soak_seconds: float = 0
+    timed_in: str | None = None  # a precision: only run the benchmarks, in that
+    earlier: tuple[dict[str, Any], ...] = ()  # then, the checks of the process that judged the cell
+    train_rounds: int = 0  # and the rounds that it had time for
 
     @classmethod
     def read(cls, path: Path) -> Job:

@@ -73,6 +73,8 @@ class Suite:
 
     def precision(self) -> str:
         """What the cell works in: its `dtype`, else the fastest of the cards' precisions that is not broken."""
+        if self.job.timed_in:
+            return self.job.timed_in
         natives = {event["native"] for event in self.journal.find("claims")}
         native = natives.pop() if len(natives) == 1 else "fp32"
         if self.job.dtype or not self.journal.find("finished", feature=native, outcome="failed"):
@@ -102,12 +104,29 @@ def one_card(suite: Suite, card: int | None) -> None:
             suite.run(Group("kernels", card, precision, "an attention kernel"))
 
 
+def under_load(suite: Suite, cards: list[int | None]) -> None:
+    loads = [Group("speed", options=("-k", "test_generate"))]
+    loads += [Group("speed", card, options=("-k", "on_one_card")) for card in cards]
+    loads += [Group("speed", options=("-k", "on_all_cards"), in_ranks=True)] if len(cards) > 1 else []
+    loads += [Group("soak", in_ranks=True)] if suite.job.soak_seconds else []
+    for group in loads:
+        if not suite.all_asked_for_passed():
+            suite.skip(Group("speed"), "an earlier check failed")
+            break
+        suite.run(group)
+
+
 def with_torch(suite: Suite) -> None:
     job = suite.job
     if not suite.run(Group("stack", options=("-x", "-k", "not after_use"))) or not job.backend:
         return
     several = len(job.cards) > 1
     cards: list[int | None] = [*range(len(job.cards))] if several else [None]
+    if job.timed_in:
+        for card in cards:
+            suite.run(Group("device", card))
+        under_load(suite, cards)
+        return
     for card in cards:
         one_card(suite, card)
     driven = [card for card in cards if suite.run(Group("device", card))]
@@ -127,16 +146,7 @@ def with_torch(suite: Suite) -> None:
         suite.run(Group("collectives", in_ranks=True))
         for precision in precisions:
             suite.run(Group("ddp", precision=precision, in_ranks=True))
-
-    loads = [Group("speed", options=("-k", "test_generate"))]
-    loads += [Group("speed", card, options=("-k", "on_one_card")) for card in cards]
-    loads += [Group("speed", options=("-k", "on_all_cards"), in_ranks=True)] if several else []
-    loads += [Group("soak", in_ranks=True)] if job.soak_seconds else []
-    for group in loads:
-        if not suite.all_asked_for_passed():
-            suite.skip(Group("speed"), "an earlier check failed")
-            break
-        suite.run(group)
+    under_load(suite, cards)
     if driven == cards:
         suite.run(Group("stack", options=("-k", "after_use")))
     for card, file in product(driven, job.checks):  # last, since they may change torch's settings
@@ -157,6 +167,7 @@ def without_torch(suite: Suite) -> None:
 
 def main(job_file: Path) -> None:
     job = Job.read(job_file)
+    gc.set_threshold(50_000)  # torch's imports make many objects and no garbage
     faulthandler.enable()
     faulthandler.dump_traceback_later(job.total_seconds + 5, exit=True)  # in case the supervisor has gone
     if sys.platform != "win32":

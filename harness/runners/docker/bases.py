@@ -15,7 +15,7 @@ from docker.errors import APIError
 from harness.builds.cache import PINS, SCRATCH, cache_folder, digest, lock
 from harness.builds.recipe import checked_image_name, images_folder
 from harness.builds.wheels import Target
-from harness.domain.cell import FROM_BASE, Cell
+from harness.domain.cell import FROM_BASE, BaseImage, Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
 from harness.runners.docker.engine import Engine, engine_error, trouble
@@ -36,12 +36,27 @@ def default_base(cell: Cell) -> str:
     return f"python:{cell.stack.python}-slim-bookworm"
 
 
+def _repository(name: str) -> str:
+    return re.sub(r"^(docker\.io/)?(library/)?|(:\w[\w.-]*)?(@.*)?$", "", name)
+
+
+def by_digest(cell: Cell) -> str | None:
+    """The base as its registry knows it, if a lock says."""
+    base = cell.pinned.base if cell.pinned else None
+    return f"{_repository(cell.settings.base or default_base(cell))}@{base.digest}" if base and base.digest else None
+
+
 @dataclass(frozen=True)
 class Base:
     name: str
     id: str
     target: Target
     lacks_python: bool = False
+    digest: str | None = None
+
+    @property
+    def image(self) -> BaseImage:
+        return BaseImage(self.id, self.digest)
 
 
 @dataclass
@@ -53,8 +68,10 @@ class Bases:
     def for_cell(self, cell: Cell, log: Log) -> tuple[Cell, Base]:
         """The base, and the cell with the base's Python if it named none."""
         with trouble("Could not get the base image"):
-            name = self._named(cell.settings.base, log) if cell.settings.base else self._default(cell, log)
-            image_id = str(self.engine.client.images.get(name).id)
+            name = self._pinned(cell, log) or self._unpinned(cell, log)
+            image = self.engine.client.images.get(name)
+            places = dict(place.split("@") for place in image.attrs.get("RepoDigests") or ())
+            image_id, own = str(image.id), places.get(_repository(name))
             target = self._target(image_id, cell.stack.python)
             lacks_python = target is None
             if lacks_python:
@@ -65,7 +82,7 @@ class Bases:
                 f"The base image {name} has no Python 3 built on glibc that an ordinary user may run.",
                 "Use one such as python:3.11-slim; torch's wheels do not run on Alpine.",
             )
-        base = Base(name, image_id, target, lacks_python)
+        base = Base(name, image_id, target, lacks_python, own)
         python = base.target.python
         if cell.stack.python in (python, FROM_BASE):
             return cell, base
@@ -75,6 +92,34 @@ class Bases:
             f"The base image {name} has Python {python}, not {cell.stack.python}.",
             f"Use --python {python}, or a --base-image that has Python {cell.stack.python}.",
         )
+
+    def renew(self, cell: Cell, log: Log) -> None:
+        """Pull what the tag stands for today, if it came from a registry."""
+        base = self.for_cell(cell, log)[1]
+        if base.digest and not self.offline:
+            with trouble("Could not get the base image"):
+                self._pull(base.name, log)
+
+    def _pinned(self, cell: Cell, log: Log) -> str | None:
+        pinned = cell.pinned or Pinned()
+        if pinned.base is None:
+            if pinned.is_required:
+                raise HostError("The lock has no base image for this cell.", "Run `gpumatrix lock --runner docker`.")
+            return None
+        reference = by_digest(cell)
+        for name in filter(None, (reference, cell.settings.base, BOOTSTRAPPED, pinned.base.id)):
+            image = self.engine.image(checked_image_name(name))
+            if image and (name == reference or image.id == pinned.base.id):
+                return name
+        if reference:
+            return self._named(reference, log)
+        raise HostError(
+            f"The lock's base image {pinned.base.id[:19]} is not here, and came from no registry.",
+            "Bring it with `docker save` and `docker load`, or choose anew with `gpumatrix lock --upgrade`.",
+        )
+
+    def _unpinned(self, cell: Cell, log: Log) -> str:
+        return self._named(cell.settings.base, log) if cell.settings.base else self._default(cell, log)
 
     def _named(self, name: str, log: Log) -> str:
         if not self.engine.image(checked_image_name(name)):

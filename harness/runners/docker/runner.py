@@ -19,7 +19,7 @@ from harness.builds.recipe import PYTHON, Recipe, make_recipe
 from harness.builds.space import Need, names_of, wheel_needs
 from harness.builds.weights import SHA256
 from harness.builds.wheels import Wheelhouse
-from harness.domain.cell import Cell
+from harness.domain.cell import Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
 from harness.domain.host import Card, PassThrough
@@ -78,6 +78,13 @@ class DockerRunner:
         wheelhouse = Wheelhouse(base.target, self.offline, log)
         return make_recipe(cell, base.name, compiler, wheelhouse, base.lacks_python), base
 
+    def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
+        if afresh:
+            self.bases.renew(cell, log)
+        base = self.bases.for_cell(cell, log)[1]
+        wheels = Wheelhouse(base.target, self.offline, log, afresh).resolve(cell)
+        return Pinned({base.target.platform: wheels.layers}, base=base.image)
+
     def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
         recipe, base = self._recipe(cell, compiler, log)
         (tags, final), needs = layer_tags(recipe, base.id, cell.stack.id), []
@@ -97,7 +104,7 @@ class DockerRunner:
         recipe, base = self._recipe(cell, compiler, log)
         with trouble("The engine failed during the build"):
             tag = ensure_image(self.engine, recipe, base.name, base.id, cell.stack.id, self.offline, log)
-            return Environment(str(self.engine.client.images.get(tag).id), PYTHON, tag)
+            return Environment(str(self.engine.client.images.get(tag).id), PYTHON, tag, recipe.packages, base.image)
 
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
         options = self._on_cards(launch.cell, launch.cards or [Card("cpu", "cpu")], WORKLOAD_ENV)

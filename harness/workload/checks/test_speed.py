@@ -38,8 +38,8 @@ PROMPT_LENGTH = 16
 
 
 @pytest.fixture
-def clock(benchmark: BenchmarkFixture, backend: Backend, precision: str) -> Clock:
-    return Clock(benchmark, backend, precision)
+def clock(benchmark: BenchmarkFixture, backend: Backend, precision: str, job: Job) -> Clock:
+    return Clock(benchmark, backend, precision, probes=not job.timed_in)
 
 
 def generation_facts(clock: Clock, fast: FastPaths, subject: Subject, rows: int, count: int) -> dict[str, object]:
@@ -81,7 +81,9 @@ def test_generate_a_batch(clock: Clock, fast: FastPaths, subject: Subject, recor
 def test_train_on_one_card(clock: Clock, fast: FastPaths, job: Job, subject: Subject, recorder: Recorder) -> None:
     backend = clock.backend
     batch, cost = training_batch(subject, backend), training_cost(subject.config, *training_shape(subject, backend))
-    rounds = clock.rounds_within(job.check_seconds / 2 / backend.count, cost)
+    rounds = job.train_rounds if job.timed_in else clock.rounds_within(job.check_seconds / 2 / backend.count, cost)
+    if not rounds:
+        pytest.skip("the process that ran the checks could not time it")
 
     def warmed_up(parts: int) -> tuple[Trainer, int, list[float], dict[str, object]]:
         backend.release_workspaces()
@@ -92,7 +94,7 @@ def test_train_on_one_card(clock: Clock, fast: FastPaths, job: Job, subject: Sub
         warm_ups, waits = clock.each(lambda: trainer.step(batch, parts), WARM_UP_ROUNDS), None
         facts = training_facts(trainer, subject, parts, 1)  # before the probe adds to the memory
         if backend.device_type != "cpu":
-            clock.probe.read(afresh=True)  # a step must also fit in the memory as the probe leaves it
+            clock.limits(afresh=True)  # a step must also fit in the memory as the probe leaves it
             waits = backend.waits_in(lambda: trainer.step(batch, parts))  # a larger batch may take other kernels
         facts["fallbacks"] = fast.missed_in_training(facts["attention"], trainer.fused, waits)
         return trainer, parts, warm_ups, facts

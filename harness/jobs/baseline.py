@@ -1,0 +1,86 @@
+"""Bring back the stack of a stored result, so that it can be timed again."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from pydantic import ValidationError
+
+from harness.domain.cell import BaseImage, Cell, Pinned, Settings, Stack, Toolkit
+from harness.domain.errors import HostError
+from harness.domain.execution import Log
+from harness.domain.result import Result
+from harness.jobs.record import Attempt, stored_settings
+from harness.matrix.schema import AllSettings
+from harness.results.privacy import HIDDEN
+from harness.runners.choice import Runners
+from harness.runners.runner import Environment, Runner
+
+TOOLKITS: tuple[Toolkit, ...] = ("cuda", "rocm", "musa")
+
+
+@dataclass(frozen=True)
+class Restored:
+    result: Result
+    cell: Cell
+    runner: Runner
+    environment: Environment
+    unrestored: list[str]
+    parts: list[str]  # that were built for it alone
+
+
+def _settings(result: Result, beside: Cell) -> Settings:
+    """A result masks credentials and the home folder, so those come from the new cell or from this environment."""
+    then, now = result.settings, stored_settings(beside)
+    env = {name: os.path.expanduser(value) for name, value in then.env.items() if value != HIDDEN}  # noqa: PTH111
+    known = {**os.environ, **beside.settings.env}
+    env |= {name: known[name] for name, value in then.env.items() if HIDDEN in value and name in known}
+    env |= {name: beside.settings.env[name] for name, value in then.env.items() if now.env.get(name) == value}
+    index = beside.settings.index if then.index == now.index else then.index and os.path.expanduser(then.index)  # noqa: PTH111
+    setup = list(beside.settings.setup) if then.setup == now.setup else then.setup
+    written = then.model_dump(exclude={"checks", "timeout"}) | {"env": env, "index": index, "setup": setup}
+    try:  # as strictly as a matrix, since these reach the installer
+        valid = AllSettings.model_validate(written)
+    except ValidationError as error:
+        raise HostError(f"Its `{error.errors()[0]['loc'][0]}` is not valid.", "Run the baseline again.") from None
+    return Settings(
+        valid.base,
+        valid.index,
+        tuple(valid.packages),
+        tuple(valid.setup),
+        valid.env,
+        dtype=valid.dtype,
+        compile=valid.compile,
+        timeout=beside.settings.timeout,
+    )
+
+
+def _cell(result: Result, beside: Cell) -> Cell:
+    versions = result.declared
+    stack = Stack(versions.get("python", ""), versions.get("torch", ""))
+    for toolkit in TOOLKITS:
+        if toolkit in versions:
+            stack = replace(stack, toolkit=toolkit, toolkit_version=versions[toolkit], cudnn=versions.get("cudnn"))
+    base = BaseImage(result.base_id, result.base_digest) if result.base_id else None
+    return Cell(beside.device, stack, _settings(result, beside), pinned=Pinned(versions=result.packages, base=base))
+
+
+def restore(result: Result, attempt: Attempt, runners: Runners, log: Log) -> Restored:
+    """Its very image if that is still here, else one built of the same versions."""
+    runner, cell = runners.named(str(result.runner)), _cell(result, attempt.cell)
+    unrestored = ["driver"] * (result.driver != attempt.cards[0].driver)
+    found = runner.find(result.image_id or "", result.image)
+    if isinstance(found, Environment):
+        return Restored(result, cell, runner, found, unrestored, [])
+    if runner.name == "current":
+        raise HostError(f"It ran on the current runner, and {found}.", "The docker and venv runners can go back.")
+    log.step("building the baseline's stack again")
+    accepted = None
+    with suppress(HostError):
+        accepted = runner.accept(cell, log)
+    if accepted is None:  # its base image is gone
+        accepted = runner.accept(replace(cell, pinned=Pinned(versions=result.packages)), log)
+        unrestored.append("base image")
+    compiler = cell.settings.compile
+    parts = [part for part in runner.footprint(accepted, compiler, log).parts if part not in attempt.footprint.parts]
+    return Restored(result, accepted, runner, runner.prepare(accepted, compiler, log), unrestored, parts)

@@ -1,0 +1,133 @@
+"""Two sets of results to a verdict for each cell and benchmark."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from harness.domain.comparison import Comparison, Gate
+from harness.domain.result import EVIDENCE, PASSING, Benchmark, Rerun, Result
+from harness.results.pairing import Traits, by_id, changes, pair_ids, partner
+from harness.results.speeds import Judgement, judge_memory, judge_speed, machine_between
+from harness.results.statuses import first_cause, judge_status, unlike
+
+SHAPE = ("tokens", "batch_size", "sequence_length", "prompt_length", "cards")
+NOTHING_JUDGED = "NOTHING WAS JUDGED: this run shows neither a regression nor the absence of one."
+
+
+def same_benchmark(wanted: Benchmark, among: Sequence[Benchmark]) -> Benchmark | None:
+    return next((one for one in among if (one.name, one.card) == (wanted.name, wanted.card)), None)
+
+
+@dataclass(frozen=True)
+class Pair:
+    base: Result
+    new: Result
+
+    @property
+    def rerun(self) -> Rerun | None:
+        rerun = self.new.baseline
+        return rerun if rerun and (rerun.id, rerun.time) == (self.base.id, self.base.time) else None
+
+    @property
+    def tests(self) -> int:
+        is_timed = self.rerun or (self.base.benchmarks and not unlike(self.base, self.new))
+        return len(self.new.benchmarks) if is_timed else 0
+
+    def rows(self, threshold: float, tests: int, is_selection: bool) -> list[Comparison]:
+        """The cell's own row only where it has news, or where there is no other."""
+        base, new = self.base, self.new
+        verdict, reason = judge_status(base, new)
+        is_excused = new.expect == "fail" and new.status in ("fail", "incompatible")
+        own = Comparison(
+            cell=new.id,
+            verdict=verdict,
+            reason=f"{reason.strip()}{' `expect: fail` excuses it.' * (is_excused and verdict == 'regressed')}",
+            changed=changes(base, new),
+            fails=(verdict == "regressed" and not is_excused) or (verdict == "missing" and not is_selection),
+            status=new.status,
+            base_cell=base.id,
+            base_status=base.status,
+        )
+        both_ran = base.status in PASSING and new.status in PASSING
+        speeds = [self._row(own, one, threshold, tests) for one in new.benchmarks if both_ran]
+        return [own] * (verdict in ("regressed", "improved") or not speeds) + speeds
+
+    def _row(self, own: Comparison, after: Benchmark, threshold: float, tests: int) -> Comparison:
+        stored, rerun = same_benchmark(after, self.base.benchmarks), self.rerun
+        in_turn = same_benchmark(after, rerun.benchmarks) if rerun else None
+        found, before = self._against_stored(stored, after, threshold, tests), stored
+        if rerun and in_turn:
+            paired = _shaped(in_turn, after) or judge_speed(in_turn, after, threshold, tests * rerun.looks, None)
+            # What both turns shared cancels out, so only the stored figures can show its effect.
+            if not rerun.unrestored or paired.verdict == "regressed" or found.change is None:
+                note = f" Both turns had today's {' and '.join(rerun.unrestored)}." * bool(rerun.unrestored)
+                found, before = replace(paired, reason=paired.reason + note), in_turn
+        # On a CPU the figure is the whole process's, and the checks leave much behind.
+        is_alike = before is in_turn or self.new.vendor != "cpu" or bool(self.base.repeats) == bool(self.new.repeats)
+        memory = judge_memory(before, after, threshold) if before and is_alike and found.change is not None else None
+        if memory and memory.verdict == "regressed":
+            slower = f" It is also {found.reason}" * (found.verdict == "regressed")
+            found = replace(found, verdict="regressed", reason=memory.reason + slower, repeat=None)
+        facts = {
+            "benchmark": after.name,
+            "card": after.card,
+            "fails": found.verdict == "regressed",
+            "memory_change": memory.change if memory else None,
+            "processes": (len(before.seconds), len(after.seconds)) if before else None,
+            "in_turn": before is not None and before is in_turn,
+        }
+        return own.model_copy(update=vars(found) | facts)
+
+    def _against_stored(self, before: Benchmark | None, after: Benchmark, threshold: float, tests: int) -> Judgement:
+        if differing := unlike(self.base, self.new):
+            return Judgement("not-comparable", f"The two differ in {' and '.join(differing)}.")
+        if before is None:
+            return Judgement("new", "The baseline has no such benchmark.")
+        machine = machine_between(self.base, before, self.new, after)
+        return _shaped(before, after) or judge_speed(before, after, threshold, tests, machine)
+
+
+def _shaped(before: Benchmark, after: Benchmark) -> Judgement | None:
+    differing = [name.replace("_", " ") for name in SHAPE if getattr(before, name) != getattr(after, name)]
+    return Judgement("not-comparable", f"The two differ in {' and '.join(differing)}.") if differing else None
+
+
+def _pairs(base: dict[str, list[Result]], new: dict[str, list[Result]]) -> Iterator[Pair]:
+    """A cell that was timed in turn with a baseline stays with that one."""
+    stored = {(old.id, old.time): old for olds in base.values() for old in olds}
+    ids = pair_ids(*({name: Traits.of(results[-1]) for name, results in side.items()} for side in (base, new)))
+    for result in (result for results in new.values() for result in results):
+        if result.baseline and (old := stored.get((result.baseline.id, result.baseline.time))):
+            yield Pair(old, result)
+        elif result.id in ids:
+            yield Pair(partner(base[ids[result.id]], result.profile, result.host, result.device_name), result)
+
+
+def _added(result: Result) -> Comparison:
+    reason = f"The baseline has no such cell. It is {result.status}. {first_cause(result)}".strip()
+    return Comparison(cell=result.id, verdict="new", reason=reason, status=result.status)
+
+
+def _vanished(old: Result, is_selection: bool) -> Comparison:
+    fails = old.status in EVIDENCE and not is_selection
+    why = "has no new result" if fails else "was not selected" if is_selection else "had never run"
+    reason = f"It was {old.status}, and {why}."
+    return Comparison(
+        cell=old.id, verdict="missing", reason=reason, fails=fails, base_cell=old.id, base_status=old.status
+    )
+
+
+def compare_results(base: Sequence[Result], new: Sequence[Result], threshold: float) -> Gate:
+    before, after = by_id(base), dict(sorted(by_id(new).items()))
+    pairs = {id(pair.new): pair for pair in _pairs(before, after)}
+    tests, is_selection = max(1, sum(pair.tests for pair in pairs.values())), all(one.selected for one in new)
+    rows = [
+        row
+        for result in (result for results in after.values() for result in results)
+        for row in (pairs[id(result)].rows(threshold, tests, is_selection) if id(result) in pairs else [_added(result)])
+    ]
+    paired = {pair.base.id for pair in pairs.values()} | set(after)
+    rows += [_vanished(olds[-1], is_selection) for name, olds in sorted(before.items()) if name not in paired]
+    warnings = [NOTHING_JUDGED] * (not any(row.is_judged for row in rows))
+    if copies := sorted({pair.new.id for pair in pairs.values() if pair.base == pair.new}):
+        warnings.append(f"Both sides hold the very same result of {', '.join(copies)}: it has not run again.")
+    return Gate(comparisons=rows, threshold=threshold, warnings=warnings)

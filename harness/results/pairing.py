@@ -1,0 +1,141 @@
+"""Which cell of a baseline stands against which new one, and what differs between them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from harness.domain.cell import LABELS
+from harness.domain.result import EVIDENCE, Result, StoredSettings
+from harness.domain.versions import parts
+from harness.results.latest import latest
+from harness.results.store import Stored
+
+ABSENT = "none"
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What is known of a cell before it has run."""
+
+    device: tuple[str, int]
+    labels: tuple[str | None, str | None]  # mode and name
+    versions: Mapping[str, str]
+    settings: StoredSettings
+
+    @classmethod
+    def of(cls, result: Result) -> "Traits":
+        return cls((result.device, result.count), (result.mode, result.name), result.declared, result.settings)
+
+    def may_become(self, other: "Traits") -> bool:
+        """One mode is no stand-in for another."""
+        labels = zip(self.labels, other.labels, strict=True)
+        return self.device == other.device and all(a == b or not a or not b for a, b in labels)
+
+    def distance(self, other: "Traits") -> tuple[object, ...]:
+        """Among equals the oldest versions pair first, so that a matrix keeps its order when all of it moves on."""
+        apart = [*_differences(self.versions, other.versions), *_settings_changed(self.settings, other.settings)]
+        ages = [[parts(one.versions.get(name, "")) for name in LABELS] for one in (self, other)]
+        return self.labels != other.labels, len(apart), ages
+
+
+def pair_ids(base: Mapping[str, Traits], new: Mapping[str, Traits]) -> dict[str, str]:
+    """From new ids to the baseline's: the same id, else the nearest of those left over."""
+    pairs = {name: name for name in new if name in base}
+    left, added = [name for name in base if name not in new], [name for name in new if name not in base]
+    near = sorted((base[b].distance(new[n]), b, n) for b in left for n in added if base[b].may_become(new[n]))
+    taken = set[str]()
+    for _, old, young in near:
+        if young not in pairs and old not in taken:
+            pairs[young] = old
+            taken.add(old)
+    return pairs
+
+
+def by_id(results: Sequence[Result]) -> dict[str, list[Result]]:
+    """Each cell's, oldest first."""
+    grouped: dict[str, list[Result]] = {}
+    for result in sorted(results, key=lambda one: one.time):
+        grouped.setdefault(result.id, []).append(result)
+    return grouped
+
+
+def baselines(stored: list[Stored]) -> list[Result]:
+    return [item.result for item in latest(stored)]
+
+
+def newest(stored: list[Stored]) -> list[Result]:
+    """Each cell's last word per host and profile. Unlike in the report, an error is not hidden by an earlier pass."""
+    standing: dict[tuple[str, str], list[Result]] = {}
+    for new in (item.result for item in stored):
+        earlier = standing.get((new.id, new.host), [])
+        if new.status == "built" and any(old.profile for old in earlier):
+            continue
+        kept = [old for old in earlier if new.profile and old.profile not in (None, new.profile)]
+        standing[new.id, new.host] = [*kept, new]
+    results = [result for results in standing.values() for result in results]
+    tried = {result.id for result in results if result.status != "untested"}
+    return [result for result in results if result.status != "untested" or result.id not in tried]
+
+
+def partner(candidates: Sequence[Result], profile: str | None, host: str, device_name: str | None) -> Result:
+    """Of one cell's results, the most alike, and of those the newest."""
+    return max(
+        candidates,
+        key=lambda old: (
+            old.status in EVIDENCE,
+            old.profile == profile,
+            old.device_name == device_name,
+            old.host == host,
+            old.time,
+        ),
+    )
+
+
+def _differences(before: Mapping[str, object], after: Mapping[str, object]) -> Iterator[str]:
+    for name in dict.fromkeys([*before, *after]):
+        if before.get(name) != after.get(name):
+            yield f"{name} {before.get(name, ABSENT)} -> {after.get(name, ABSENT)}"
+
+
+def _settings_changed(before: StoredSettings, after: StoredSettings) -> Iterator[str]:
+    yield from (f"variable {text}" for text in _differences(before.env, after.env))
+    plain = [
+        {name: ", ".join(value) if isinstance(value, list) else value for name, value in settings if value}
+        for settings in (one.model_copy(update={"env": {}}) for one in (before, after))
+    ]
+    yield from (f"setting {text}" for text in _differences(*plain))
+
+
+def _stack(result: Result, other: Result) -> dict[str, object]:
+    """What was loaded says more than what was asked for, where both sides tell it."""
+    loaded = {name: version for name, version in result.loaded.items() if name in other.loaded}
+    return {LABELS.get(name, name): version for name, version in (result.declared | loaded).items()}
+
+
+def _circumstances(result: Result) -> dict[str, object]:
+    return {
+        "driver": result.driver,
+        "device": result.device_name,
+        "runner": result.runner,
+        "base image": (result.base_id or "")[:19],
+        "profile": result.profile,
+        "weights": result.weights,
+        "workload": result.workload,
+        "precision": next((one.dtype for one in result.benchmarks), None),
+        "threads": next((one.threads for one in result.benchmarks), None),
+    }
+
+
+def changes(base: Result, new: Result) -> list[str]:
+    """Such as `torch 2.8.0 -> 2.9.0`. A fact that only one side got far enough to record is no change."""
+    before, after = _circumstances(base), _circumstances(new)
+    known = [name for name in before if before[name] and after[name]]
+    found = [
+        *_differences(_stack(base, new), _stack(new, base)),
+        *_differences({name: before[name] for name in known}, {name: after[name] for name in known}),
+        *_settings_changed(base.settings, new.settings),
+    ]
+    if base.packages and new.packages:
+        found += [f"package {text}" for text in _differences(base.packages, new.packages)]
+    if not found and base.image_id and new.image_id and base.image_id != new.image_id:
+        found.append("the image was built again")
+    return found + ["another host"] * (base.host != new.host)

@@ -1,0 +1,92 @@
+"""One benchmark against its baseline: is it slower, or hungrier, beyond doubt?"""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from harness.domain.comparison import Change
+from harness.domain.result import Benchmark, Result
+from harness.results.samples import FALSE_ALARMS, estimate
+
+# A workload suffers more than the witness does. A GPU's only waits for the host to start its kernels.
+SENSITIVITY = {"cpu": 2.0, "gpu": 1.0}
+LEAST_MEMORY_BYTES = 32 << 20  # a process's heap varies by nearly this much
+IN_TURN = "Time the two in turn, with `run --against`."
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How much of a change the machine itself may account for, as logarithms."""
+
+    slower: float = 0
+    faster: float = 0
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Change
+    reason: str
+    change: float | None = None
+    interval: tuple[float, float] | None = None
+    repeat: int | None = None
+
+
+def _disturbance(result: Result, own: Benchmark, other: Result, others: Benchmark) -> str | None:
+    """What troubled one side and not the other."""
+    throttles = [set(one.witness.throttled_by if one.witness else ()) for one in (result, other)]
+    if throttles[0] - throttles[1]:
+        return f"a card was throttled by {' and '.join(sorted(throttles[0] - throttles[1]))}"
+    return None if others.other_use else own.other_use
+
+
+def machine_between(base: Result, before: Benchmark, new: Result, after: Benchmark) -> Machine:
+    if not base.witness or not new.witness or base.witness.method != new.witness.method:
+        return Machine(math.inf, math.inf, "nothing tells whether the machine itself has changed")
+    if trouble := _disturbance(new, after, base, before):
+        return Machine(slower=math.inf, why=trouble)
+    if trouble := _disturbance(base, before, new, after):
+        return Machine(faster=math.inf, why=f"for the baseline, {trouble}")
+    ratio = statistics.median(new.witness.rates) / statistics.median(base.witness.rates)
+    shift = SENSITIVITY["cpu" if new.vendor == "cpu" else "gpu"] * math.log(ratio)
+    why = f"the machine itself was {abs(ratio - 1):.0%} {'slower' if ratio < 1 else 'faster'}"
+    return Machine(max(0, -shift), max(0, shift), why)
+
+
+def judge_speed(base: Benchmark, new: Benchmark, threshold: float, tests: int, machine: Machine | None) -> Judgement:
+    """Without a `machine`, the two were timed in turn. `tests` share the chance of a false alarm."""
+    is_paired, level = machine is None and len(base.seconds) == len(new.seconds), FALSE_ALARMS / tests
+    found, machine = estimate(base.speeds, new.speeds, is_paired), machine or Machine()
+    large, margin, change = -math.log(1 - threshold), found.margin(level), math.expm1(found.change)
+    interval = (
+        (math.expm1(found.change - margin), math.expm1(min(found.change + margin, 10))) if found.freedom else None
+    )
+    word = f"{abs(change):.1%} {'slower' if change < 0 else 'faster'}"
+    # What is left when the machine has taken its part.
+    loss, gain = -found.change - machine.slower, found.change - machine.faster
+    if loss >= large and loss > margin:
+        return Judgement("regressed", f"{word}.", change, interval)
+    if gain >= large and gain > margin:
+        return Judgement("improved", f"{word}.", change, interval)
+    if found.change - found.margin(FALSE_ALARMS) > -large:
+        return Judgement("unchanged", f"A slowdown of {100 * threshold:g}% is ruled out.", change, interval)
+    if -found.change >= large > loss:
+        return Judgement("inconclusive", f"{word}, but {machine.why}. {IN_TURN}", change, interval)
+    have = min(len(base.seconds), len(new.seconds))
+    if loss >= large:
+        repeat = found.repeats_for(loss, level, have)
+    else:
+        repeat = found.repeats_for(max(found.change + large, large / 2), FALSE_ALARMS, have)
+    why = "the processes differ too much to tell" if found.freedom else "one process on each side proves nothing"
+    advice = f"--repeat {repeat}{'' if is_paired else ' on both sides'} should decide."
+    return Judgement("inconclusive", f"{word}, but {why}. {advice}", change, interval, repeat)
+
+
+def judge_memory(base: Benchmark, new: Benchmark, threshold: float) -> Judgement | None:
+    before, after = base.peak_memory_bytes, new.peak_memory_bytes
+    if not before or not after:
+        return None
+    change = after / before - 1
+    if change >= threshold and after - before >= LEAST_MEMORY_BYTES:
+        return Judgement("regressed", f"Peak memory grew from {before / 1e6:,.0f} to {after / 1e6:,.0f} MB.", change)
+    return Judgement("unchanged", "", change)
