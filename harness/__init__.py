@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from harness.domain.errors import GpumatrixError as GpumatrixError
     from harness.domain.options import Options as Options
     from harness.domain.result import Result as Result
+    from harness.jobs.bisect import bisect as bisect
     from harness.jobs.clean import clean as clean
     from harness.jobs.compare import compare as compare
     from harness.jobs.dockerfile import export_dockerfiles as export_dockerfiles
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from harness.jobs.explain import explain as explain
     from harness.jobs.generate import generate as generate
     from harness.jobs.init import init as init
+    from harness.jobs.lock import lock as lock
     from harness.jobs.plan import plan as plan
     from harness.jobs.report import render_report as render_report
     from harness.jobs.run import build as build
@@ -28,6 +30,7 @@ _HOMES = {
     "GpumatrixError": "domain.errors",
     "Options": "domain.options",
     "Result": "domain.result",
+    "bisect": "jobs.bisect",
     "build": "jobs.run",
     "clean": "jobs.clean",
     "compare": "jobs.compare",
@@ -37,6 +40,7 @@ _HOMES = {
     "export_dockerfiles": "jobs.dockerfile",
     "generate": "jobs.generate",
     "init": "jobs.init",
+    "lock": "jobs.lock",
     "plan": "jobs.plan",
     "render_report": "jobs.report",
     "run": "jobs.run",

@@ -32,6 +32,8 @@ def lacking(need, config):
         return "No GPU was found."
     if need == "compiler" and not (shutil.which("gcc") and shutil.which("g++")):
         return "gcc and g++ are not installed."
+    if need == "actionlint" and not (shutil.which("actionlint") and shutil.which("shellcheck")):
+        return "actionlint and shellcheck are not installed."
     if need == "large" and not config.getoption("--large"):
         return "They download 10 GB, so they need `make test ARGS=--large`."
     if need == "musa_source" and not config.getoption("--torch-musa"):
@@ -41,7 +43,7 @@ def lacking(need, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    for need in ("engine", "gpu", "compiler", "large", "musa_source"):
+    for need in ("engine", "gpu", "compiler", "actionlint", "large", "musa_source"):
         reason = item.get_closest_marker(need) and lacking(need, item.config)
         if reason and item.config.getoption(f"--require-{need}", False):
             pytest.fail(reason, pytrace=False)
@@ -66,3 +68,4 @@ def pytest_terminal_summary(terminalreporter):
 def in_an_empty_folder(tmp_path, monkeypatch):
     """Away from the repository's own matrix.yaml and reports."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)

@@ -3,7 +3,6 @@
 import atexit
 import gc
 import io
-import json
 import signal
 import sys
 from pathlib import Path
@@ -11,15 +10,13 @@ from pathlib import Path
 import click
 
 import harness
-from harness.cli import use
+from harness.cli import testing, use
+from harness.cli.answers import complain, print_json
 from harness.cli.flags import ALWAYS_OFFLINE, JSON, PATH, Sectioned, flag, with_options
 from harness.domain.errors import GpumatrixError, HostError, InputError, StackError
-from harness.domain.execution import plain
 from harness.domain.options import Options
 
 EXIT_CODES = {InputError: 2, StackError: 1}
-STRICT = flag("--strict", "Also exit 1 on partial, a cell not run or an unexpected pass.")
-PRUNE = flag("--prune", "Drop each image after its cells, to save disk.")
 
 
 class Commands(click.Group):
@@ -38,16 +35,6 @@ def app() -> None:
     """Does this GPU, driver and software stack train and generate correctly, and how fast?"""
 
 
-def _print_json(**document: object) -> None:
-    print(json.dumps(document, indent=2))
-
-
-def _complain(error: GpumatrixError, as_json: bool) -> None:
-    print(plain(f"error: {error.cause}\n  fix: {error.fix}"), file=sys.stderr)
-    if as_json:
-        _print_json(error={"cause": error.cause, "fix": error.fix})
-
-
 @app.command()
 @ALWAYS_OFFLINE
 @JSON
@@ -57,7 +44,7 @@ def doctor(as_json: bool) -> None:
 
     checkup = harness.doctor()
     if as_json:
-        _print_json(**checkup.model_dump(mode="json"))
+        print_json(**checkup.model_dump(mode="json"))
     else:
         show_checkup(checkup)
     sys.exit(int(any(problem.blocks for problem in checkup.findings)))
@@ -71,7 +58,7 @@ def init(file: Path, as_json: bool) -> None:
     """Write a matrix that suits this host. It never overwrites one."""
     written = harness.init(file)
     if as_json:
-        _print_json(file=str(written))
+        print_json(file=str(written))
     else:
         print(f"Wrote {written}:\n\n{written.read_text(encoding='utf-8')}")
 
@@ -90,66 +77,33 @@ def explain(log: Path, device: str | None, driver: str | None, os: str | None, a
 
     diagnosis = harness.explain(read_text(log), device=device, driver=driver, os=os)
     if as_json:
-        _print_json(**diagnosis.model_dump(mode="json"))
+        print_json(**diagnosis.model_dump(mode="json"))
     else:
         show_diagnosis(diagnosis)
 
 
 @app.command()
+@flag("--format form", "github: one line, for a job's `matrix`.", "text|github", type=click.Choice(["text", "github"]))
 @JSON
 @with_options
-def plan(options: Options, as_json: bool) -> None:
+def plan(options: Options, form: str | None, as_json: bool) -> None:
     """List the cells with predictions. Needs no engine, network or GPU."""
     from harness.cli.advice import show_plan
     from harness.cli.text import Remarks
 
     cells = harness.plan(options, progress=Remarks())
-    if as_json:
-        _print_json(cells=[cell.model_dump(mode="json") for cell in cells])
+    if form == "github":
+        from harness.report.job_matrix import github_matrix
+
+        print(github_matrix(cells, options.force, Remarks()))
+    elif as_json:
+        print_json(cells=[cell.model_dump(mode="json") for cell in cells])
     else:
         show_plan(cells)
 
 
-def _try_cells(on_device: bool, options: Options, strict: bool, as_json: bool) -> None:
-    from harness.cli.display import live_progress, show_results
-    from harness.results.verdict import exit_code
-
-    page = str(options.output_folder / "index.html")
-    try:
-        with live_progress() as progress:
-            results = (harness.run if on_device else harness.build)(options, progress=progress)
-    except KeyboardInterrupt:
-        _complain(GpumatrixError("Interrupted.", f"Run it again. The cells that had finished are in {page}."), as_json)
-        sys.exit(use.INTERRUPTED)
-    if as_json:
-        _print_json(cells=[result.model_dump(mode="json") for result in results], report=page)
-    else:
-        show_results(results, page)
-    sys.exit(exit_code(results, strict))
-
-
-@app.command()
-@PRUNE
-@STRICT
-@JSON
-@with_options
-def build(options: Options, strict: bool, as_json: bool) -> None:
-    """Build the images and check what they load. Needs no GPU."""
-    _try_cells(False, options, strict, as_json)
-
-
-@app.command()
-@flag("--soak", "Also train under load this long, such as 10m.", "TIME")
-@flag("--try-fixes", "Retry a failed cell with the known remedies.")
-@flag("--repeat", "Time each cell in this many fresh processes.", "N", type=int)
-@flag("--against", "Time this output folder's stacks in turn with the new ones, and gate on them.", "BASE", type=PATH)
-@PRUNE
-@STRICT
-@JSON
-@with_options
-def run(options: Options, strict: bool, as_json: bool) -> None:
-    """Build, check and benchmark the cells that this host has devices for."""
-    _try_cells(True, options, strict, as_json)
+for command in (testing.lock, testing.build, testing.run, testing.compare, testing.bisect):
+    app.command()(command)
 
 
 @app.command()
@@ -162,7 +116,7 @@ def report(out: Path, as_json: bool) -> None:
 
     page = harness.render_report(out, progress=Display())
     if as_json:
-        _print_json(report=str(page))
+        print_json(report=str(page))
     else:
         print(f"Report: {page}")
 
@@ -177,7 +131,7 @@ def dockerfile(options: Options, as_json: bool) -> None:
     with live_progress() as progress:
         folders = [str(folder) for folder in harness.export_dockerfiles(options, progress=progress)]
     if as_json:
-        _print_json(contexts=folders)
+        print_json(contexts=folders)
     else:
         print(*folders, sep="\n")
 
@@ -198,7 +152,7 @@ def clean(downloads: bool, dry_run: bool, as_json: bool) -> None:
     with live_progress() as progress:
         removed = harness.clean(downloads=downloads, dry_run=dry_run, progress=progress)
     if as_json:
-        _print_json(removed=removed, dry_run=dry_run)
+        print_json(removed=removed, dry_run=dry_run)
     else:
         print(
             "\n".join(f"{'Would remove' if dry_run else 'Removed'} {item}" for item in removed) or "Nothing to remove."
@@ -228,5 +182,5 @@ def main() -> None:
         error = raised
     except OSError as raised:
         error = HostError(str(raised), "Check the path and the disk.")
-    _complain(error, "--json" in sys.argv and sys.argv[1] != "exec")  # there it is the user's program's
+    complain(error, "--json" in sys.argv and sys.argv[1] != "exec")  # there it is the user's program's
     sys.exit(EXIT_CODES.get(type(error), 3))

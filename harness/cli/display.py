@@ -1,5 +1,6 @@
 """Live progress on standard error, and the closing tables on standard output."""
 
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,7 +31,7 @@ class Patient(Console):
 
 def new_console(stderr: bool = False) -> Console:
     console = Patient(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
+    if not console.file.isatty():
         console.width = 1000  # never fold an id in a log
     return console
 
@@ -40,6 +41,7 @@ class Display(Progress):
 
     def __init__(self) -> None:
         self.console, self.spinner = new_console(stderr=True), Spinner("line")
+        self.is_live = sys.stderr.isatty() and not self.console.is_dumb_terminal  # a CI system may force colour
         self.title, self.under_way, self.printed = "", "", 0.0
 
     def say(self, text: str) -> None:
@@ -55,7 +57,7 @@ class Display(Progress):
 
     def detail(self, text: str) -> None:
         line = plain(": ".join(part for part in (self.title, self.under_way, text) if part))
-        if self.console.is_terminal:
+        if self.is_live:
             self.spinner.update(text=Text(line))
         elif time.monotonic() - self.printed > QUIET_SECONDS or not self.printed:
             self.printed = time.monotonic()
@@ -75,7 +77,7 @@ class Display(Progress):
 @contextmanager
 def live_progress() -> Iterator[Progress]:
     display = Display()
-    if display.console.is_terminal:
+    if display.is_live:
         with Live(display.spinner, console=display.console, transient=True, redirect_stdout=False):
             yield display
     else:

@@ -63,6 +63,7 @@ SHARED = together(
     flag("--profile", "standard (the default; GPT-2 124M) or quick (a small model).", "NAME"),
     flag("--base-image", "Any glibc image with Python.", "IMAGE"),
     flag("--offline", "Download nothing."),
+    flag("--locked", "Refuse a matrix.lock that is missing or stale."),
     flag("--force", "Try incompatible cells too."),
     flag("--out", "Where results and the report are: reports. For dockerfile, its export: context.", "DIR", type=PATH),
     _axis("device", "cpu, auto or a card's name.", "NAME"),

@@ -105,7 +105,7 @@ class Cell:
     workaround: str | None = None  # its note; its settings are in `settings`
     workaround_as_written: Mapping[str, object] = field(default_factory=dict, compare=False)
     python_is_default: bool = field(default=False, compare=False)  # then a runner may use the Python it has
-    asked: str = field(default="", compare=False)  # the stack as written, before the catalog filled it in
+    asked: tuple[str, ...] = field(default=(), compare=False)  # each way its stack was written, such as `torch 2.8`
     pinned: Pinned | None = field(default=None, compare=False)
 
     @property

@@ -1,7 +1,7 @@
 """`plan`: the cells, with predictions."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,8 @@ from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import PlannedCell
 from harness.matrix.expand import Expansion
-from harness.matrix.load import load
+from harness.matrix.load import Request, load
+from harness.matrix.lock import Lock, lock_path, read_lock
 from harness.matrix.schema import Flags, Layer
 from harness.runners.installed import installed_stack
 from harness.vendors import cards_for, find_cards
@@ -34,6 +35,9 @@ class Plan:
     def forecast(self, cell: Cell) -> Forecast:
         return self.circumstances.predict(cell)
 
+    def may_build(self, cell: Cell, force: bool) -> bool:
+        return force or self.forecast(cell).prediction != "incompatible"
+
 
 def best_stack(known: Circumstances, cell: Cell, torch: str | None, python: str | None) -> tuple[Stack, Layer] | None:
     question = known.predict(cell).question
@@ -45,11 +49,34 @@ def best_stack(known: Circumstances, cell: Cell, torch: str | None, python: str 
 
 
 def make_plan(options: Options, progress: Progress, to_run: bool = False) -> Plan:
-    request, cards = load(options), find_cards()
-    installed = installed_stack() if options.runner == "current" else None
+    """Its cells follow the lock, if there is one."""
+    request = load(options)
+    lock = read_lock(request.file) if options.runner != "current" else None
+    plan = expand(request, options, progress, lock, to_run)
+    if options.locked and options.runner == "current":
+        raise InputError("--locked: the current runner installs nothing.", "Use --runner docker or venv.")
+    if options.locked and not lock:
+        raise InputError(f"--locked: there is no {lock_path(request.file)}.", "Run `gpumatrix lock`.")
+    if lock and (loose := [cell.id for cell in plan.cells if not cell.pinned and plan.may_build(cell, options.force)]):
+        cause = f"{lock_path(request.file)} is stale: it does not pin {loose[0]}"
+        cause += f" and {len(loose) - 1} more." if loose[1:] else "."
+        fix = "Run `gpumatrix lock`, with the same flags for the axes."
+        if options.locked:
+            raise InputError(cause, fix)
+        progress.say(f"{cause} {fix}")
+    return plan
+
+
+def expand(
+    request: Request, options: Options, progress: Progress, lock: Lock | None, to_run: bool, for_any_host: bool = False
+) -> Plan:
+    cards, installed = find_cards(), installed_stack() if options.runner == "current" else None
     system = request.flags.os or this_system()
     circumstances = Circumstances(system, cards if system == this_system() else (), installed)
-    every = Expansion(request, cards, to_run, installed, partial(best_stack, circumstances)).cells()
+    stacks = {asked: one.stack for asked, one in lock.of(request.file).stacks.items()} if lock else {}
+    every = Expansion(
+        request, cards, to_run, installed, partial(best_stack, circumstances), stacks, for_any_host
+    ).cells()
     members = {member for cell in every for member in cell.device.members or [cell.device]}
     used = {card for member in members for card in cards_for(member, cards)}
     for name in dict.fromkeys(card.name for card in cards if card.integrated and card not in used):
@@ -64,6 +91,10 @@ def make_plan(options: Options, progress: Progress, to_run: bool = False) -> Pla
                 f"It must match a whole id, such as {every[0].id}; use * for the rest. `gpumatrix plan` lists them.",
             )
     cells = [cell for cell in every if not patterns or any(fnmatchcase(cell.id, p.lower()) for p in patterns)]
+    if lock:
+        pins = {cell.image_key: cell for cell in cells}
+        pinned = {key: lock.pinned(cell, request.file, options.locked) for key, cell in pins.items()}
+        cells = [replace(cell, pinned=pinned[cell.image_key]) for cell in cells]
     compiling = {cell.image_key for cell in every if cell.settings.compile}
     return Plan(cells, cards, request.file, compiling, circumstances, request.flags)
 

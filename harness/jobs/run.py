@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from harness.domain.comparison import Gate
 from harness.domain.crew import crew_at_work
+from harness.domain.errors import InputError
 from harness.domain.options import Options
 from harness.domain.progress import Aside, Progress
 from harness.domain.result import Result
@@ -16,6 +18,8 @@ from harness.jobs.report import render_report
 from harness.jobs.resume import by_planned_id, kept_result
 from harness.jobs.retry import Retries
 from harness.jobs.stages import Stages
+from harness.matrix.load import load_flags
+from harness.results.comparison import compare_results
 from harness.results.pairing import baselines, newest
 from harness.results.privacy import scrub
 from harness.results.store import load_all, load_given, results_folder, save
@@ -26,7 +30,7 @@ IMAGES_AT_ONCE = 3  # more would only queue for the disk, and put the first resu
 
 def run(options: Options, *, progress: Progress | None = None) -> list[Result]:
     """Build, check and benchmark the cells that this host has devices for; store the results; render the report."""
-    return drive("run", options, progress or Progress(), load_baseline(options))
+    return run_and_gate(options, progress or Progress())[0]
 
 
 def build(options: Options, *, progress: Progress | None = None) -> list[Result]:
@@ -34,8 +38,13 @@ def build(options: Options, *, progress: Progress | None = None) -> list[Result]
     return drive("build", options, progress or Progress())
 
 
-def load_baseline(options: Options) -> list[Result]:
-    return baselines(load_given(Path(options.against))) if options.against else []
+def run_and_gate(options: Options, progress: Progress) -> tuple[list[Result], Gate | None]:
+    """The baseline is read first, so it may lie in the output folder."""
+    if options.threshold is not None and not options.against:
+        raise InputError("--threshold has nothing to judge.", "Add --against BASE, or give it to `compare`.")
+    against = baselines(load_given(Path(options.against))) if options.against else []
+    results = drive("run", options, progress, against)
+    return results, compare_results(against, results, load_flags(options).threshold) if against else None
 
 
 def drive(command: str, options: Options, progress: Progress, against: Sequence[Result] = ()) -> list[Result]:

@@ -1,7 +1,7 @@
 """A matrix and flags to cells."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from harness.catalog.cards import architecture_of, names_card
 from harness.domain.cell import ANY_DEVICE, PLUS, Cell, Device, Stack, Toolkit, VendorName
@@ -17,6 +17,7 @@ from harness.matrix.stacks import stacks_for
 from harness.vendors import VENDORS
 
 CELL_LIMIT = 20_000
+FOR_DEVICE = " for "  # in how a stack was asked for, where the device decides it
 VENDOR_OF: dict[Toolkit, VendorName] = {vendor.toolkit: name for name, vendor in VENDORS.items()}
 # For a cell that names no toolkit, given the torch and Python that it does name: a better stack, and what that needs.
 Chooser = Callable[[Cell, str | None, str | None], tuple[Stack, Layer] | None]
@@ -38,6 +39,8 @@ class Expansion:
     to_run: bool = False  # a toolkit flag with no device then means this host's cards, not any card
     installed: Stack | None = None
     choose: Chooser | None = None
+    locked: Mapping[str, Stack] = field(default_factory=dict)  # by how each was asked for
+    for_any_host: bool = False  # `auto` then also stands for the cards that this host lacks
 
     def cells(self) -> list[Cell]:
         unique: dict[str, tuple[Cell, Location]] = {}
@@ -45,6 +48,8 @@ class Expansion:
             if count == CELL_LIMIT:
                 raise self.request.document.error((), f"this makes over {CELL_LIMIT} cells.", "Split the matrix.")
             first, first_origin = unique.setdefault(cell.id, (cell, origin))
+            if cell.asked[0] not in first.asked:
+                unique[cell.id] = replace(first, asked=first.asked + cell.asked), first_origin
             if first != cell:
                 other = self.request.document.place(first_origin)
                 raise self.request.document.error(
@@ -91,6 +96,8 @@ class Expansion:
     def _devices(self, entry: DeviceEntry, place: str, toolkits: list[Toolkit]) -> list[Device]:
         assumed = VENDOR_OF[toolkits[0]] if len(toolkits) == 1 else None
         devices = resolve_device(entry, place, self.request.matrix.cards, self.host, assumed)
+        if self.for_any_host and entry.name.lower() == AUTO:
+            devices += [Device(ANY_DEVICE, VENDOR_OF[one]) for one in toolkits or named_toolkits(self.request.matrix)]
         driver = self.request.flags.driver
         return [replace(device, driver=driver) if driver and device.vendor != "cpu" else device for device in devices]
 
@@ -100,14 +107,18 @@ class Expansion:
         axes = overlay(top, entry or Axes(), self.request.flags)
         modes: list[str | None] = [*(entry.mode if entry and entry.mode else matrix.modes)]
         is_open = toolkit in ("cuda", "rocm") and not getattr(axes, toolkit) and not self.installed
-        for count, stack in enumerate(stacks_for(toolkit, axes, self.installed)):
+        for count, (asked, stack) in enumerate(stacks_for(toolkit, axes, self.installed)):
             if count == CELL_LIMIT:
                 raise InputError(f"The axes make over {CELL_LIMIT} stacks.", "Split the matrix.")
             for mode in modes or [None]:
-                bare = Cell(device, stack, mode=mode, python_is_default=not axes.python)
+                key = f"{asked}{FOR_DEVICE}{device.name} {mode or ''}".strip() if is_open else asked
+                locked = self.locked.get(key)
+                bare = Cell(device, locked or stack, mode=mode, python_is_default=not axes.python, asked=(key,))
                 cell = self._settle(bare, included)
-                named = stack.torch if axes.torch else None, stack.python if axes.python else None
-                if is_open and self.choose and (better := self.choose(cell, *named)):
+                torch = bare.stack.torch if axes.torch or locked else None
+                python = bare.stack.python if axes.python or locked else None
+                better = self.choose(cell, torch, python) if is_open and self.choose else None
+                if better and locked in (None, better[0]):
                     cell = self._settle(replace(bare, stack=better[0]), included, better[1])
                 yield cell
 

@@ -11,8 +11,8 @@ from harness.matrix.schema import Axes
 DEFAULT_PYTHON = "3.11"  # the one version that every supported torch has wheels for
 
 
-def stacks_for(toolkit: Toolkit, axes: Axes, installed: Stack | None) -> Iterator[Stack]:
-    """`installed` is the `current` runner's stack, which then supplies whatever is left out."""
+def stacks_for(toolkit: Toolkit, axes: Axes, installed: Stack | None) -> Iterator[tuple[str, Stack]]:
+    """Each as it was asked for, and filled in. `installed` is the `current` runner's, and supplies what is left out."""
     versions: list[str] = getattr(axes, toolkit, [])
     cudnns = axes.cudnn if toolkit == "cuda" else []
     if installed and not versions and not cudnns:
@@ -27,6 +27,8 @@ def stacks_for(toolkit: Toolkit, axes: Axes, installed: Stack | None) -> Iterato
         _or_unnamed(versions),
         _or_unnamed(cudnns),
     ):
+        written = {"python": axes.python and python, "torch": torch, toolkit: version, "cudnn": cudnn}
+        asked = ", ".join(f"{name} {value or 'any'}" for name, value in written.items() if value or name == toolkit)
         if version and toolkit == "cuda" and torch != NO_TORCH:
             version = line_of(version)  # torch's builds differ by major and minor only
         if installed and (torch is None or covers(torch, installed.torch)):
@@ -34,14 +36,14 @@ def stacks_for(toolkit: Toolkit, axes: Axes, installed: Stack | None) -> Iterato
         if inherited and version is None:
             version = inherited.toolkit_version
         if toolkit == "musa":  # only Moore Threads' own build will do, so the base brings it
-            yield Stack(python, torch or FROM_BASE, toolkit, version or FROM_BASE)
+            yield asked, Stack(python, torch or FROM_BASE, toolkit, version or FROM_BASE)
             continue
         torch = resolve_torch(torch) if torch else newest_torch(toolkit, version, python)
         if toolkit == "cpu":
-            yield Stack(python, torch)
+            yield asked, Stack(python, torch)
             continue
         version = version or FROM_BASE if torch == NO_TORCH else resolve_toolkit(toolkit, version, torch)
-        yield Stack(python, torch, toolkit, version, (cudnn or default_cudnn) if toolkit == "cuda" else None)
+        yield asked, Stack(python, torch, toolkit, version, (cudnn or default_cudnn) if toolkit == "cuda" else None)
 
 
 def _or_unnamed(values: list[str]) -> list[str | None]:

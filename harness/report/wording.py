@@ -1,8 +1,12 @@
 """How statuses and figures read, on the page and in the terminal."""
 
+from collections import Counter
 from dataclasses import dataclass
 
+from harness.domain.comparison import Comparison, Gate
 from harness.domain.result import PASSING, Benchmark, Result, Soak, Status
+
+MOST_CHANGES = 12  # in one line; the JSON has them all
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,34 @@ STATUSES: dict[Status, Look] = {
 
 def rate(tokens_per_second: float) -> str:
     return f"{tokens_per_second:,.0f}" if tokens_per_second >= 100 else f"{tokens_per_second:.1f}"
+
+
+def subject(row: Comparison) -> str:
+    return (row.benchmark or "the cell") + ("" if row.card is None else f" on card {row.card}")
+
+
+def signed(change: float | None) -> str:
+    return "" if change is None else f"{change:+.1%}"
+
+
+def what_changed(row: Comparison) -> str:
+    origin = f"Against {row.base_cell}. " * (row.base_cell not in (None, row.cell))
+    more = f"; and {len(row.changed) - MOST_CHANGES} more" * (len(row.changed) > MOST_CHANGES)
+    if row.changed:
+        return f"{origin}Changed: {'; '.join(row.changed[:MOST_CHANGES])}{more}."
+    return f"{origin}Nothing that is recorded has changed." if row.base_status and row.status else ""
+
+
+def gate_summary(gate: Gate) -> str:
+    counts = Counter(row.verdict for row in gate.comparisons)
+    tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    if gate.regressed:
+        opening = "The gate fails"
+    elif any(row.status == "error" for row in gate.comparisons):
+        opening = "The gate cannot pass, since a cell ended in error"
+    else:
+        opening = "No regression was found" if any(row.is_judged for row in gate.comparisons) else "No verdict"
+    return f"{opening}: {tally}. The threshold is {100 * gate.threshold:g}%."
 
 
 def contradicts(result: Result) -> bool:

@@ -119,7 +119,10 @@ def _vanished(old: Result, is_selection: bool) -> Comparison:
 def compare_results(base: Sequence[Result], new: Sequence[Result], threshold: float) -> Gate:
     before, after = by_id(base), dict(sorted(by_id(new).items()))
     pairs = {id(pair.new): pair for pair in _pairs(before, after)}
-    tests, is_selection = max(1, sum(pair.tests for pair in pairs.values())), all(one.selected for one in new)
+    tests, is_selection = (
+        max(1, sum(pair.tests for pair in pairs.values())),
+        bool(new) and all(one.selected for one in new),
+    )
     rows = [
         row
         for result in (result for results in after.values() for result in results)

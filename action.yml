@@ -1,0 +1,92 @@
+name: gpumatrix
+description: Test a matrix of GPU stacks, and fail on a regression against a baseline.
+
+inputs:
+  matrix:
+    description: The matrix file. By default matrix.yaml, if it exists.
+  only:
+    description: Only the cells whose id matches this pattern.
+  out:
+    description: The folder for the results and the report.
+    default: reports
+  baseline:
+    description: An earlier output folder to gate on. If it holds no results, the run warns and gates on nothing.
+  threshold:
+    description: The least slowdown that counts.
+    default: 5%
+  profile:
+    description: standard or quick.
+    default: standard
+  runner:
+    description: auto, docker or venv.
+    default: auto
+  locked:
+    description: Refuse a matrix.lock that is missing or stale.
+    default: "false"
+  strict:
+    description: Also fail on partial, on a cell that was not run, and if nothing could be compared.
+    default: "false"
+  arguments:
+    description: Further flags for `gpumatrix run`, split at white space.
+  python:
+    description: A Python 3.11 or later to install gpumatrix with.
+    default: python3
+
+outputs:
+  exit-code:
+    description: That of `gpumatrix run`.
+    value: ${{ steps.run.outputs.exit-code }}
+  compared:
+    description: true if there was a baseline.
+    value: ${{ steps.run.outputs.compared }}
+  junit:
+    description: The JUnit file.
+    value: ${{ steps.run.outputs.junit }}
+
+runs:
+  using: composite
+  steps:
+    - name: Install gpumatrix
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/gpumatrix"
+        "$RUNNER_TEMP/gpumatrix/bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
+        # In a folder of its own, so that the job's `python` stays what it was.
+        mkdir -p "$RUNNER_TEMP/gpumatrix/path"
+        ln -sf "$RUNNER_TEMP/gpumatrix/bin/gpumatrix" "$RUNNER_TEMP/gpumatrix/path/"
+        echo "$RUNNER_TEMP/gpumatrix/path" >> "$GITHUB_PATH"
+
+    - name: Run the matrix
+      id: run
+      shell: bash
+      env: # never written into the script, where a value could become a command
+        MATRIX: ${{ inputs.matrix }}
+        ONLY: ${{ inputs.only }}
+        OUT: ${{ inputs.out }}
+        BASELINE: ${{ inputs.baseline }}
+        THRESHOLD: ${{ inputs.threshold }}
+        PROFILE: ${{ inputs.profile }}
+        RUNNER: ${{ inputs.runner }}
+        LOCKED: ${{ inputs.locked }}
+        STRICT: ${{ inputs.strict }}
+        ARGUMENTS: ${{ inputs.arguments }}
+      run: |
+        read -r -d '' -a flags <<< "$ARGUMENTS" || true
+        flags+=(--out "$OUT" --profile "$PROFILE" --runner "$RUNNER" --junit "$OUT/junit.xml")
+        if [ -n "$MATRIX" ]; then flags+=(--file "$MATRIX"); fi
+        if [ -n "$ONLY" ]; then flags+=(--only "$ONLY"); fi
+        if [ "$LOCKED" = true ]; then flags+=(--locked); fi
+        if [ "$STRICT" = true ]; then flags+=(--strict); fi
+        compared=false
+        if [ -n "$BASELINE" ] && [ -d "$BASELINE/results" ]; then
+          compared=true
+          flags+=(--against "$BASELINE" --threshold "$THRESHOLD")
+        elif [ -n "$BASELINE" ]; then
+          echo "::warning title=gpumatrix::There is no baseline yet, so nothing was compared."
+        fi
+        code=0
+        gpumatrix run "${flags[@]}" || code=$?
+        printf 'exit-code=%s\ncompared=%s\njunit=%s\n' "$code" "$compared" "$OUT/junit.xml" >> "$GITHUB_OUTPUT"
+        exit "$code"

@@ -1,0 +1,144 @@
+"""`lock`, `build`, `run`, `compare` and `bisect`. Imports wait until a command runs, which keeps --help quick."""
+
+import sys
+from pathlib import Path
+
+import click
+
+import harness
+from harness.cli.answers import complain, print_json
+from harness.cli.flags import ALWAYS_OFFLINE, JSON, PATH, flag, together, with_options
+from harness.cli.use import INTERRUPTED
+from harness.domain.errors import GpumatrixError
+from harness.domain.options import Options
+
+CI = "For CI"
+PRUNE = flag("--prune", "Drop each image after its cells, to save disk.")
+RESUME = flag("--resume", "Only the cells that have no result yet, or ended in error.")
+REPEAT = flag("--repeat", "Time each cell in this many fresh processes.", "N", type=int)
+THRESHOLD = flag("--threshold", "The least slowdown or growth of memory that counts. Default: 5%.", "SHARE")
+STRICT = flag("--strict", "Also exit 1 on partial, a cell not run or an unexpected pass.")
+OUTLETS = together(
+    flag("--junit", "Also write JUnit XML here.", "FILE", type=PATH, section=CI),
+    flag("--summary", "Also write a Markdown summary here.", "FILE", type=PATH, section=CI),
+)
+
+
+@flag("--upgrade", "Choose every version anew, also those already pinned.")
+@JSON
+@with_options
+def lock(options: Options, upgrade: bool, as_json: bool) -> None:
+    """Pin every wheel and base image in matrix.lock. Later builds follow it."""
+    from harness.cli.display import live_progress
+
+    with live_progress() as progress:
+        path = harness.lock(options, upgrade=upgrade, progress=progress)
+    if as_json:
+        print_json(lock=str(path))
+    else:
+        print(f"Wrote {path}. Commit it beside the matrix.")
+
+
+def _try_cells(
+    on_device: bool, options: Options, strict: bool, junit: Path | None, summary: Path | None, as_json: bool
+) -> None:
+    from harness.cli.display import live_progress, show_results
+    from harness.cli.verdicts import show_gate
+    from harness.jobs.publish import Outlets
+    from harness.jobs.run import run_and_gate
+    from harness.results.verdict import exit_code
+
+    page, outlets = str(options.output_folder / "index.html"), Outlets(junit, summary)
+    outlets.check()
+    try:
+        with live_progress() as progress:
+            tried = run_and_gate(options, progress) if on_device else (harness.build(options, progress=progress), None)
+    except KeyboardInterrupt:
+        complain(
+            GpumatrixError("Interrupted.", f"--resume goes on. The cells that had finished are in {page}."), as_json
+        )
+        sys.exit(INTERRUPTED)
+    results, gate = tried
+    if as_json:
+        compared = gate.model_dump(mode="json") if gate else {}
+        print_json(cells=[result.model_dump(mode="json") for result in results], report=page, **compared)
+    else:
+        show_results(results, page)
+    if gate:
+        show_gate(gate, as_json)
+    outlets.write(results, gate, strict, progress)
+    codes = {exit_code(results, strict), gate.exit_code(strict) if gate else 0}
+    sys.exit(min(codes - {0}, default=0))
+
+
+@PRUNE
+@RESUME
+@STRICT
+@JSON
+@OUTLETS
+@with_options
+def build(options: Options, strict: bool, junit: Path | None, summary: Path | None, as_json: bool) -> None:
+    """Build the images and check what they load. Needs no GPU."""
+    _try_cells(False, options, strict, junit, summary, as_json)
+
+
+@flag("--soak", "Also train under load this long, such as 10m.", "TIME")
+@flag("--try-fixes", "Retry a failed cell with the known remedies.")
+@REPEAT
+@flag("--against", "Time this output folder's stacks in turn with the new ones, and gate on them.", "BASE", type=PATH)
+@THRESHOLD
+@PRUNE
+@RESUME
+@STRICT
+@JSON
+@OUTLETS
+@with_options
+def run(options: Options, strict: bool, junit: Path | None, summary: Path | None, as_json: bool) -> None:
+    """Build, check and benchmark the cells that this host has devices for."""
+    _try_cells(True, options, strict, junit, summary, as_json)
+
+
+@click.argument("base", type=PATH)
+@click.argument("new", type=PATH)
+@THRESHOLD
+@flag("--strict", "Also exit 1 if nothing could be judged.")
+@ALWAYS_OFFLINE
+@JSON
+@OUTLETS
+def compare(
+    base: Path, new: Path, threshold: str | None, strict: bool, junit: Path | None, summary: Path | None, as_json: bool
+) -> None:
+    """Exit 1 if anything in the output folder NEW is worse than in BASE."""
+    from harness.cli.text import Remarks
+    from harness.cli.verdicts import show_gate
+    from harness.jobs.publish import Outlets
+
+    outlets = Outlets(junit, summary)
+    outlets.check()
+    gate = harness.compare(base, new, threshold=threshold)
+    if as_json:
+        print_json(**gate.model_dump(mode="json"))
+    show_gate(gate, as_json)
+    outlets.write([], gate, strict, Remarks())
+    sys.exit(gate.exit_code(strict))
+
+
+@click.argument("axis")
+@click.argument("good")
+@click.argument("bad")
+@REPEAT
+@THRESHOLD
+@PRUNE
+@JSON
+@with_options
+def bisect(options: Options, axis: str, good: str, bad: str, as_json: bool) -> None:
+    """Find where a cell breaks or slows. AXIS is torch, cuda, cudnn or rocm; GOOD may be the newer version."""
+    from harness.cli.display import live_progress
+    from harness.cli.verdicts import show_boundary
+
+    with live_progress() as progress:
+        boundary = harness.bisect(axis, good, bad, options, progress=progress)
+    if as_json:
+        print_json(**boundary.model_dump(mode="json"))
+    else:
+        show_boundary(boundary)
