@@ -80,13 +80,14 @@ runs:
         if [ "$LOCKED" = true ]; then flags+=(--locked); fi
         if [ "$STRICT" = true ]; then flags+=(--strict); fi
         compared=false
+        code=0
         if [ -n "$BASELINE" ] && [ -d "$BASELINE/results" ]; then
           compared=true
           flags+=(--against "$BASELINE" --threshold "$THRESHOLD")
         elif [ -n "$BASELINE" ]; then
           echo "::warning title=gpumatrix::There is no baseline yet, so nothing was compared."
+          if [ "$STRICT" = true ]; then code=1; fi
         fi
-        code=0
         gpumatrix run "${flags[@]}" || code=$?
         printf 'exit-code=%s\ncompared=%s\njunit=%s\n' "$code" "$compared" "$OUT/junit.xml" >> "$GITHUB_OUTPUT"
         exit "$code"

@@ -9,7 +9,7 @@ import pytest
 from harness.domain.errors import HostError
 from harness.vendors import find_cards
 
-pytest_plugins = ["using"]
+pytest_plugins = ["using", "indexes"]
 
 
 def pytest_addoption(parser):
@@ -34,6 +34,8 @@ def lacking(need, config):
         return "gcc and g++ are not installed."
     if need == "actionlint" and not (shutil.which("actionlint") and shutil.which("shellcheck")):
         return "actionlint and shellcheck are not installed."
+    if need == "registry" and not shutil.which("docker-registry"):
+        return "docker-registry is not installed."
     if need == "large" and not config.getoption("--large"):
         return "They download 10 GB, so they need `make test ARGS=--large`."
     if need == "musa_source" and not config.getoption("--torch-musa"):
@@ -43,7 +45,7 @@ def lacking(need, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    for need in ("engine", "gpu", "compiler", "actionlint", "large", "musa_source"):
+    for need in ("engine", "gpu", "compiler", "actionlint", "registry", "large", "musa_source"):
         reason = item.get_closest_marker(need) and lacking(need, item.config)
         if reason and item.config.getoption(f"--require-{need}", False):
             pytest.fail(reason, pytrace=False)

@@ -1,4 +1,5 @@
 # A job for each cell. Outside this repository, replace `uses: ./` by OWNER/gpumatrix@REF, and SOURCE by its git URL.
+# The matrix must name its cards: `auto` finds none on the machine that plans.
 name: GPU matrix, cell by cell
 
 on: workflow_dispatch

@@ -7,7 +7,7 @@ on:
   workflow_dispatch:
     inputs:
       accept:
-        description: Make this run the baseline, whatever has changed
+        description: Make this run the baseline, if no cell fails
         type: boolean
 
 permissions:

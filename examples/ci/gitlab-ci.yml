@@ -3,7 +3,7 @@ variables:
   GPUMATRIX_SOURCE: . # outside this repository, its git URL as pip takes it
   ACCEPT:
     value: "false"
-    description: true makes this run the baseline, whatever has changed
+    description: true makes this run the baseline, if no cell fails
 
 workflow:
   rules:
@@ -31,6 +31,7 @@ gate:
 
 pages:
   stage: deploy
+  tags: [gpu]
   when: always
   script:
     - cp -r reports public

@@ -23,7 +23,7 @@ from harness.catalog.torch_builds import (
     release_of,
     variant,
 )
-from harness.domain.cell import BUNDLED, NO_TORCH, Cell, Pinned, Stack
+from harness.domain.cell import BUNDLED, NO_TORCH, Cell, Pinned, Stack, pinned_version
 from harness.domain.crew import CREW
 from harness.domain.errors import GpumatrixError, HostError, StackError
 from harness.domain.execution import Log
@@ -83,7 +83,7 @@ class Wheels:
 
     @property
     def versions(self) -> dict[str, str]:
-        return {name: pin.split()[0].partition("===")[2] for name, pin in sorted(self.pins.items())}
+        return {name: pinned_version(pin) for name, pin in sorted(self.pins.items())}
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Wheelhouse:
         if pinned.is_required:
             raise HostError(f"The lock has no wheels for {place}.", "Run `gpumatrix lock` here, with this runner.")
         if pinned.wheels:
-            self.log.write(f"The lock has no wheels for {place}, so they are resolved here.\n")
+            self.log.remark(f"The lock has no wheels of {cell.stack.id} for {place}, so they are resolved here.")
         wheels = self._resolve(cell)
         return self._as_they_were(wheels, pinned.versions) if pinned.versions else wheels
 

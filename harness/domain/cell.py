@@ -77,6 +77,11 @@ class Settings:
     timeout: float = 1800.0  # seconds
 
 
+def pinned_version(pin: str) -> str:
+    """Of a requirement such as `torch===2.8.0 --hash=...`."""
+    return pin.split()[0].partition("===")[2]
+
+
 @dataclass(frozen=True)
 class BaseImage:
     id: str

@@ -39,8 +39,14 @@ class Gate(Record):
     def regressed(self) -> bool:
         return any(one.fails for one in self.comparisons)
 
+    @property
+    def is_blind(self) -> bool:
+        """Nothing was judged; or there are speeds, and none of them was."""
+        speeds = [one for one in self.comparisons if one.benchmark]
+        return not self.regressed and not any(one.is_judged for one in speeds or self.comparisons)
+
     def exit_code(self, strict: bool = False) -> int:
-        if self.regressed or (strict and not any(one.is_judged for one in self.comparisons)):
+        if self.regressed or (strict and self.is_blind):
             return 1
         return 3 if any(one.status == "error" for one in self.comparisons) else 0
 

@@ -28,6 +28,7 @@ class Log:
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
         self._head, self._tail, self._dropped = "", "", 0
+        self._remarks: set[str] = set()
         self.check: str | None = None  # the one under way
 
     def write(self, text: str) -> None:
@@ -47,6 +48,13 @@ class Log:
     def step(self, text: str) -> None:
         self.progress.doing(text)
         self.write(f"==> {text}\n")
+
+    def remark(self, text: str) -> None:
+        """Said to the user too, once."""
+        if text not in self._remarks:
+            self._remarks.add(text)
+            self.write(f"{text}\n")
+            self.progress.say(text)
 
     def text(self) -> str:
         gap = f"\n[{self._dropped} characters left out]\n" if self._dropped else ""

@@ -89,6 +89,7 @@ class Benchmark(Record):
     graph: bool = False
     fallbacks: list[str] = []  # each fast path that a GPU did without, and why
     other_use: str | None = None  # what else was seen to use the device
+    other_share: float | None = None  # then, on a CPU: the share of the processors' time that it took
 
     @property
     def speeds(self) -> list[float]:
@@ -170,6 +171,7 @@ class Result(Record):
     expect: str | None = None
     workaround: str | None = None
     settings: StoredSettings = StoredSettings()
+    inherited: dict[str, str] = {}  # the shell's variables that bear on speed, outside a container
     prediction: Prediction = "unknown"
     reasons: list[str] = []
     declared: dict[str, str]
@@ -189,6 +191,7 @@ class Result(Record):
     witness: Witness | None = None
     baseline: Rerun | None = None
     selected: bool = False  # its run took only some of the matrix's cells
+    unselected: list[str] = []  # then, the others on its device: it cannot have taken the place of these
     soak: Soak | None = None
     sample: str | None = None
     reproduce: str

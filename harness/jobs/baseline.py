@@ -1,18 +1,21 @@
-"""Bring back the stack of a stored result, so that it can be timed again."""
+"""`run --against`: find a cell's baseline and bring its stack back, so that it can be timed again."""
 
 import os
-from contextlib import suppress
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
 from harness.domain.cell import BaseImage, Cell, Pinned, Settings, Stack, Toolkit
-from harness.domain.errors import HostError
+from harness.domain.errors import GpumatrixError, HostError
 from harness.domain.execution import Log
-from harness.domain.result import Result
-from harness.jobs.record import Attempt, stored_settings
+from harness.domain.result import Finding, Result
+from harness.jobs.record import Attempt, stored_settings, traits_of
 from harness.matrix.schema import AllSettings
-from harness.results.privacy import HIDDEN
+from harness.results.pairing import Traits, by_id, pair_ids, partner
+from harness.results.privacy import HIDDEN, host_id
 from harness.runners.choice import Runners
 from harness.runners.runner import Environment, Runner
 
@@ -57,6 +60,8 @@ def _settings(result: Result, beside: Cell) -> Settings:
 
 def _cell(result: Result, beside: Cell) -> Cell:
     versions = result.declared
+    if not all(re.fullmatch(r"\w[\w.]*", version) for version in versions.values()):
+        raise HostError("Its versions are not valid.", "Run the baseline again.")
     stack = Stack(versions.get("python", ""), versions.get("torch", ""))
     for toolkit in TOOLKITS:
         if toolkit in versions:
@@ -84,3 +89,40 @@ def restore(result: Result, attempt: Attempt, runners: Runners, log: Log) -> Res
     compiler = cell.settings.compile
     parts = [part for part in runner.footprint(accepted, compiler, log).parts if part not in attempt.footprint.parts]
     return Restored(result, accepted, runner, runner.prepare(accepted, compiler, log), unrestored, parts)
+
+
+def pair_with_baselines(attempts: Sequence[Attempt], against: Sequence[Result], unselected: Sequence[Cell]) -> int:
+    """Give each cell its baseline, as `compare` will. Returns how many have speeds to stand against."""
+    stored = by_id(against)
+    before = {name: Traits.of(results[-1]) for name, results in stored.items()}
+    after = {attempt.cell.id: traits_of(attempt.cell) for attempt in attempts if stored}
+    ids = pair_ids(before, after, {cell.id for cell in unselected})
+    for attempt in attempts:
+        attempt.baseline = stored[ids[attempt.cell.id]] if attempt.cell.id in ids else ()
+    return sum(any(old.benchmarks for old in attempt.baseline) for attempt in attempts)
+
+
+def give_up_on_baseline(attempt: Attempt, cause: str) -> None:
+    text = f"The baseline of {attempt.cell.id} could not be timed again, so its stored figures serve. {cause}"
+    attempt.log.write("==> the baseline could not be timed again\n")
+    attempt.log.progress.say(text)
+    attempt.remarks.append(Finding(cause=text, fix="Make a new baseline, or mend what keeps it from running."))
+
+
+@contextmanager
+def baseline_of(attempt: Attempt, runners: Runners, prune: bool) -> Iterator[Restored | None]:
+    """None if it has no speeds of this profile, or cannot be brought back."""
+    assert attempt.launch
+    profile, restored = attempt.launch.profile, None
+    old = partner(attempt.baseline, profile, host_id(), attempt.facts.device_name) if attempt.baseline else None
+    if old and old.benchmarks and old.profile == profile:
+        try:
+            restored = restore(old, attempt, runners, Log(attempt.log.progress))
+        except GpumatrixError as error:
+            give_up_on_baseline(attempt, f"{error.cause} {error.fix}")
+    try:
+        yield restored
+    finally:
+        if restored and prune:
+            for part in reversed(restored.parts):
+                restored.runner.drop(part)

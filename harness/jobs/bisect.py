@@ -19,6 +19,7 @@ from harness.results.comparison import compare_results
 from harness.results.statuses import first_cause, judge_status
 
 AXES = ("torch", "cuda", "cudnn", "rocm")
+TURNS = (5, 14)  # for a version's speed: first, and if those cannot tell
 
 
 def _at(options: Options, axis: str, version: str) -> Options:
@@ -46,11 +47,18 @@ class Search:
     reference: Result | None = None  # GOOD's
     slowed: Comparison | None = None  # the benchmark that BAD slows most, if it does not break
 
-    def attempt(self, version: str, is_timed: bool) -> Result:
+    def has_a_cell(self, version: str) -> bool:
+        """The matrix may exclude it."""
+        try:
+            _only_cell(_at(self.options, self.axis, version), True)
+        except InputError:
+            return False
+        return True
+
+    def attempt(self, version: str, is_timed: bool, repeat: int | None = None) -> Result:
         options = _at(self.options, self.axis, version)
-        options = replace(options, only=[_only_cell(options, True)[0].id])
+        options = replace(options, only=[_only_cell(options, True)[0].id], repeat=repeat if is_timed else None)
         against = [self.reference] if self.reference and is_timed else []
-        options = options if is_timed else replace(options, repeat=None)
         return drive("run" if self.on_device else "build", options, self.progress, against)[0]
 
     def note(self, version: str, result: Result, verdict: str, reason: str = "") -> Step:
@@ -65,7 +73,7 @@ class Search:
         return result.status in ("error", "untested") or is_absent
 
     def end(self, name: str, version: str, is_timed: bool) -> Result:
-        result = self.attempt(version, is_timed)
+        result = self.attempt(version, is_timed, self.options.repeat)
         if self.is_void(result):
             fix = result.findings[0].fix if result.findings else "Choose another version."
             raise HostError(f"{name}, {LABELS[self.axis]} {version}, cannot be tried. {first_cause(result)}", fix)
@@ -86,13 +94,11 @@ class Search:
         slower = [row for row in rows if row.verdict == "regressed" and (row.change or 0) <= -threshold]
         if not slower:
             doubts = [f"{row.benchmark}: {row.reason}" for row in rows if row.verdict != "unchanged" and row.benchmark]
-            cause = (
-                f"BAD, {label} {bad}, is {result.status} too{', and not shown to be slower' * bool(rows[0].benchmark)}."
+            how = (
+                "is not shown to be slower" if self.on_device else "builds and loads, and there is no device to run on"
             )
-            fix = "Choose a version that fails or is slower." + " Without a device, only loading is tried." * (
-                not self.on_device
-            )
-            raise InputError(" ".join([cause, *doubts]), fix)
+            fix = "Choose a version that fails or is slower."
+            raise InputError(" ".join([f"BAD, {label} {bad}, does not fail, and {how}.", *doubts]), fix)
         self.slowed = min(slower, key=lambda row: row.change or 0)
         self.note(bad, result, "bad", f"{self.slowed.benchmark}: {self.slowed.reason}")
         # Halfway between the ends tells them apart best.
@@ -109,21 +115,31 @@ class Search:
         return compare_results([self.reference], [result], load_flags(self.options).threshold).comparisons
 
     def judge(self, version: str) -> Step:
-        result = self.attempt(version, bool(self.slowed))
-        if self.is_void(result):
-            return self.note(version, result, "skipped", first_cause(result))
-        reason = self.broken(result)
-        if not self.slowed:
-            return self.note(version, result, "bad" if reason else "good", reason or "")
-        key = self.slowed.benchmark, self.slowed.card
+        for repeat in (self.options.repeat,) if self.options.repeat else TURNS:
+            result = self.attempt(version, bool(self.slowed), repeat)
+            if self.is_void(result):
+                return self.note(version, result, "skipped", first_cause(result))
+            if not self.slowed:
+                fault = self.broken(result)
+                return self.note(version, result, "bad" if fault else "good", fault or "")
+            verdict, reason = self.by_speed(self.slowed, result)
+            if verdict:
+                break
+        return self.note(version, result, verdict or "skipped", reason)
+
+    def by_speed(self, slowed: Comparison, result: Result) -> tuple[str | None, str]:
+        """It must lie nearer to one end, and surely not at the other. None: more turns may tell."""
+        key = slowed.benchmark, slowed.card
         row = next((row for row in self.rows(result) if (row.benchmark, row.card) == key), None)
         if row is None or row.change is None:
-            return self.note(version, result, "skipped", f"It has no such speed. {reason or ''}")
-        words = f"{row.benchmark}: {row.reason}"
+            return "skipped", f"It has no such speed. {first_cause(result)}"
+        low, high = row.interval or (-1, math.inf)
+        words = f"{row.benchmark}: {abs(row.change):.1%} {'slower' if row.change < 0 else 'faster'}"
         if row.change > -load_flags(self.options).threshold:
-            return self.note(version, result, "good", f"{row.benchmark}: {row.change:+.1%}.")
-        is_proved = row.interval is not None and row.interval[1] < 0
-        return self.note(version, result, "bad" if is_proved else "skipped", words)
+            verdict = "good" if low > (slowed.change or 0) else None
+        else:
+            verdict = "bad" if high < 0 else None
+        return verdict, f"{words}." if verdict else f"{words}, but the processes differ too much to tell."
 
 
 def _settled(axis: str, good: str, bad: str, options: Options) -> tuple[Options, list[Cell], bool]:
@@ -158,10 +174,10 @@ def bisect(axis: str, good: str, bad: str, options: Options, *, progress: Progre
     low, high, skipped, last_bad = 0, len(versions) - 1, set[int](), search.steps[-1]
     while untried := [place for place in range(low + 1, high) if place not in skipped]:
         place = untried[len(untried) // 2]
-        step = search.judge(versions[place])
-        if step.verdict == "good":
+        step = search.judge(versions[place]) if search.has_a_cell(versions[place]) else None
+        if step and step.verdict == "good":
             low = place
-        elif step.verdict == "bad":
+        elif step and step.verdict == "bad":
             high, last_bad = place, step
         else:
             skipped.add(place)

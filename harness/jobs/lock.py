@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from harness.domain.cell import Cell, Pinned
+from harness.domain.cell import Cell, Pinned, pinned_version
 from harness.domain.errors import GpumatrixError, HostError, InputError
 from harness.domain.execution import Log
 from harness.domain.options import Options
@@ -45,29 +45,32 @@ class Draft:
             platform: {layer: self._add_layer(layer, dict(pins)) for layer, pins in layers.items()}
             for platform, layers in pinned.wheels.items()
         }
-        base = LockedBase(**asdict(pinned.base)) if pinned.base else old.base
+        # An image that came by `docker load` has lost its digest.
+        is_news = pinned.base and (pinned.base.digest or not old.base or old.base.id != pinned.base.id)
+        base = LockedBase(**asdict(pinned.base)) if pinned.base and is_news else old.base
         self.images[name] = LockedImage(base=base, wheels=dict(sorted((old.wheels | wheels).items())))
 
     def _add_layer(self, layer: str, pins: dict[str, str]) -> str:
         key, wheels = f"{layer}-{short_hash(pins)}", {}
         for name, pin in sorted(pins.items()):
-            requirement, *hashes = pin.replace("--hash=", "").split()
+            hashes = pin.replace("--hash=", "").split()[1:]
             if not hashes:
                 raise HostError(f"No hash could be had for {name}.", "Take it from an index that gives hashes.")
-            wheels[name] = LockedWheel(version=requirement.partition("===")[2], hashes=hashes)
+            wheels[name] = LockedWheel(version=pinned_version(pin), hashes=hashes)
         self.layers[key] = wheels
         return key
 
 
-def _kept(old: LockedMatrix, request: Request, options: Options) -> Draft:
-    """What this call cannot speak for: the cells that flags leave out, and the choices for another host's cards."""
+def _kept(old: LockedMatrix, cells: list[Cell], request: Request, options: Options) -> Draft:
+    """All but what has left the matrix. Another host may have other cards, or build what is incompatible here."""
     if options.only or any(getattr(options, name) for name in SELECTING):
         return Draft(dict(old.stacks), dict(old.images))
     entries = [*request.matrix.devices, *(named for entry in request.matrix.include for named in entry.device)]
     has_auto = not request.matrix.devices or any(entry.name.lower() == AUTO for entry in entries)
     stacks = {asked: one for asked, one in old.stacks.items() if has_auto and FOR_DEVICE in asked}
-    ids = {one.stack.id for one in stacks.values()}
-    return Draft(stacks, {name: image for name, image in old.images.items() if name.split()[0] in ids})
+    ids, names = {one.stack.id for one in stacks.values()}, {image_name(cell, request.file) for cell in cells}
+    stacks |= {asked: old.stacks[asked] for cell in cells for asked in cell.asked if asked in old.stacks}
+    return Draft(stacks, {name: one for name, one in old.images.items() if name in names or name.split()[0] in ids})
 
 
 def _pin(cell: Cell, runners: Runners, upgrade: bool, log: Log) -> Pinned:
@@ -82,7 +85,7 @@ def lock(options: Options, *, upgrade: bool = False, progress: Progress | None =
         raise InputError("The current runner installs nothing, so it has nothing to lock.", "Use docker or venv.")
     file, old = request.file, read_lock(request.file) or Lock()
     plan = expand(request, replace(options, locked=False), progress, None if upgrade else old, False, for_any_host=True)
-    draft, runners = _kept(old.of(file), request, options), Runners(options.runner, options.offline)
+    draft, runners = _kept(old.of(file), plan.cells, request, options), Runners(options.runner, options.offline)
     cells, failures = [cell for cell in plan.cells if plan.may_build(cell, options.force)], {}
     if not cells:
         raise HostError("There is no image to lock.", "See `gpumatrix plan`; --force also takes incompatible cells.")

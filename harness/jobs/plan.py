@@ -31,6 +31,7 @@ class Plan:
     compiling: set[tuple[object, ...]]  # the images that need a compiler, whichever cells --only picks
     circumstances: Circumstances
     flags: Flags
+    unselected: list[Cell] | None  # None: no selection was asked for
 
     def forecast(self, cell: Cell) -> Forecast:
         return self.circumstances.predict(cell)
@@ -96,7 +97,9 @@ def expand(
         pinned = {key: lock.pinned(cell, request.file, options.locked) for key, cell in pins.items()}
         cells = [replace(cell, pinned=pinned[cell.image_key]) for cell in cells]
     compiling = {cell.image_key for cell in every if cell.settings.compile}
-    return Plan(cells, cards, request.file, compiling, circumstances, request.flags)
+    chosen = {cell.id for cell in cells}
+    unselected = [cell for cell in every if cell.id not in chosen] if patterns else None
+    return Plan(cells, cards, request.file, compiling, circumstances, request.flags, unselected)
 
 
 def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedCell]:

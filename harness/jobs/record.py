@@ -19,6 +19,7 @@ from harness.results.evidence import Facts
 from harness.results.pairing import Traits
 from harness.results.privacy import host_id, public_env, scrub
 from harness.results.verdict import Verdict
+from harness.runners.local import tuning
 from harness.runners.runner import Environment, Footprint, Launch, workload_hash
 
 SELECTING = ("device", "python", "torch", "cuda", "cudnn", "rocm", "musa", "driver", "os", "base_image")
@@ -104,7 +105,8 @@ def traits_of(cell: Cell) -> Traits:
     return Traits((device.name, device.count), (cell.mode, cell.name), cell.stack.versions, stored_settings(cell))
 
 
-def make_result(attempt: Attempt, reproduce: str, selected: bool = False) -> Result:
+def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | None = None) -> Result:
+    """`unselected` is None if the run took the whole matrix."""
     cell, environment, launch = attempt.cell, attempt.environment, attempt.launch
     with_model = launch if launch and launch.profile else None
     base = environment.base if environment else None
@@ -140,7 +142,9 @@ def make_result(attempt: Attempt, reproduce: str, selected: bool = False) -> Res
         repeats=attempt.repeats,
         witness=attempt.witness if attempt.verdict.benchmarks else None,
         baseline=attempt.rerun,
-        selected=selected,
+        selected=unselected is not None,
+        unselected=[other.id for other in unselected or () if other.device.name == cell.device.name],
+        inherited=public_env(tuning(os.environ)) if launch and attempt.runner != "docker" else {},
         soak=attempt.soak,
         reproduce=reproduce,
         **vars(replace(attempt.verdict, findings=[*attempt.verdict.findings, *attempt.remarks])),
@@ -157,6 +161,7 @@ def make_result(attempt: Attempt, reproduce: str, selected: bool = False) -> Res
         "libraries",
         "architectures",
         "sample",
+        "inherited",
         "reproduce",
     )
     return Result.model_validate(data | {name: _cleaned(data[name], cell) for name in free_text})

@@ -6,8 +6,8 @@ from harness.advice.clues import Clues
 from harness.domain.errors import GpumatrixError
 from harness.domain.execution import Log
 from harness.domain.progress import Aside
-from harness.domain.result import PASSING, Benchmark, Finding, Rerun
-from harness.jobs.baseline import Restored
+from harness.domain.result import PASSING, Benchmark, Rerun
+from harness.jobs.baseline import Restored, give_up_on_baseline
 from harness.jobs.process import Watched, watch, witness_of
 from harness.jobs.record import Attempt
 from harness.results.comparison import same_benchmark
@@ -53,7 +53,8 @@ class Turns:
         assert self.attempt.launch
         cell = of.cell if of else self.attempt.cell
         cell = replace(cell, settings=replace(cell.settings, checks=()))
-        return replace(self.attempt.launch, cell=cell, soak_seconds=0, only_time=judged)
+        tuning = of.result.inherited if of else None
+        return replace(self.attempt.launch, cell=cell, soak_seconds=0, only_time=judged, tuning=tuning)
 
     def _ours(self) -> None:
         attempt, verdict = self.attempt, self.first.verdict
@@ -97,13 +98,6 @@ class Turns:
         where = f" This was in benchmark process {len(self.ours)}, after the checks had passed."
         findings = [one.model_copy(update={"cause": one.cause.rstrip(".") + "." + where}) for one in last.findings]
         return replace(last, checks=checks, findings=findings)
-
-
-def give_up_on_baseline(attempt: Attempt, cause: str) -> None:
-    text = f"The baseline of {attempt.cell.id} could not be timed again, so its stored figures serve. {cause}"
-    attempt.log.write("==> the baseline could not be timed again\n")
-    attempt.log.progress.say(text)
-    attempt.remarks.append(Finding(cause=text, fix="Make a new baseline, or mend what keeps it from running."))
 
 
 def _merged(processes: list[Watched], probed: list[Benchmark] | None = None) -> list[Benchmark]:

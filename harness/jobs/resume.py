@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from harness.domain.cell import NO_TORCH
-from harness.domain.result import PASSING, Result
+from harness.domain.cell import Cell, pinned_version
+from harness.domain.result import Result
 from harness.jobs.record import Attempt, options_of, stored_settings
 from harness.jobs.stages import Stages
 
@@ -22,15 +22,31 @@ def kept_result(earlier: Sequence[Result], attempt: Attempt, stages: Stages) -> 
     return next((result for result in reversed(earlier) if _answers(result, attempt, stages)), None)
 
 
+def _is_the_same_cell(result: Result, cell: Cell) -> bool:
+    """A workaround from --try-fixes is in the result, though perhaps not yet in the matrix."""
+    remedies = {"env", "dtype"} if result.workaround and options_of(result.reproduce).try_fixes else None
+    then, now = (settings.model_dump(exclude=remedies) for settings in (result.settings, stored_settings(cell)))
+    locked = [
+        {name: pinned_version(pin) for layer in layers.values() for name, pin in layer.items()}
+        for layers in (cell.pinned.wheels.values() if cell.pinned and result.packages else ())
+    ]
+    return then == now and result.expect == cell.expect and (not locked or result.packages in locked)
+
+
 def _answers(result: Result, attempt: Attempt, stages: Stages) -> bool:
-    flags, was_mended = stages.plan.flags, bool(result.workaround) and options_of(result.reproduce).try_fixes
-    if result.status == "error" or (result.settings != stored_settings(attempt.planned) and not was_mended):
+    flags = stages.plan.flags
+    if result.status == "error" or not _is_the_same_cell(result, attempt.planned):
         return False
     if result.status in ("untested", "incompatible"):
         return attempt.is_over and attempt.verdict.status == result.status
+    if flags.runner not in ("auto", result.runner):
+        return False
     if not stages.on_device:
         return True
     if result.status == "built" or result.profile not in (None, flags.profile):
         return False
-    is_timed = result.status in PASSING and result.declared.get("torch") != NO_TORCH
-    return not is_timed or (result.repeats >= (flags.repeat or 0) and (bool(result.soak) or not flags.soak))
+    if not result.benchmarks:
+        return True
+    baselines = {(old.id, old.time) for old in attempt.baseline if old.benchmarks and old.profile == flags.profile}
+    had_its_turns = not baselines or bool(result.baseline and (result.baseline.id, result.baseline.time) in baselines)
+    return had_its_turns and result.repeats >= (flags.repeat or 0) and (bool(result.soak) or not flags.soak)

@@ -11,6 +11,7 @@ from harness.domain.errors import InputError
 from harness.domain.options import Options
 from harness.domain.progress import Aside, Progress
 from harness.domain.result import Result
+from harness.jobs.baseline import pair_with_baselines
 from harness.jobs.disk import Pruner, refuse_without_room, shortage
 from harness.jobs.plan import make_plan
 from harness.jobs.record import Attempt, make_result, reproduce_command
@@ -75,14 +76,16 @@ class Walk:
         for cell in cells:
             stages.progress.starting(self.titles[cell.id])
             admitted.append(stages.begin(cell))
-            if kept := kept_result(earlier.get(cell.id, []), admitted[-1], stages):
+        stages.paired = pair_with_baselines(admitted, stages.against, stages.plan.unselected or ())
+        for cell, attempt in zip(cells, admitted, strict=True):
+            stages.progress.starting(self.titles[cell.id])
+            if kept := kept_result(earlier.get(cell.id, []), attempt, stages):
                 self.results[cell.id] = kept
                 stages.progress.say(f"{self.titles[cell.id]}: {kept.status}, kept from {kept.time:%Y-%m-%d %H:%M} UTC")
                 continue
-            attempts.append(admitted[-1])
-            stages.take(attempts[-1], stages.measure)
-            self._finish_those_over(attempts[-1:])
-        stages.pair(admitted)
+            attempts.append(attempt)
+            stages.take(attempt, stages.measure)
+            self._finish_those_over([attempt])
         if stages.options.prune:
             for image in Pruner(stages).one_by_one(attempts):
                 self._work_on(image)
@@ -146,7 +149,7 @@ class Walk:
     def _store(self, attempt: Attempt) -> Result:
         options, file = self.stages.options, self.stages.plan.file
         reproduce = reproduce_command(self.command, options, file, attempt.planned.id, attempt.runner)
-        result = make_result(attempt, reproduce, selected=bool(options.only))
+        result = make_result(attempt, reproduce, self.stages.plan.unselected)
         save(self.folder, result, scrub(attempt.log.text(), attempt.planned.settings.env))
         return result
 

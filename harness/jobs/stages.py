@@ -15,15 +15,13 @@ from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Finding, Result
 from harness.jobs.admission import assign_cards, other_system, refuse_unsupported
-from harness.jobs.baseline import Restored, restore
+from harness.jobs.baseline import baseline_of
 from harness.jobs.plan import Plan
-from harness.jobs.process import Watched, watch, witness_of
-from harness.jobs.record import Attempt, traits_of
-from harness.jobs.repeat import Turns, give_up_on_baseline
+from harness.jobs.process import watch, witness_of
+from harness.jobs.record import Attempt
+from harness.jobs.repeat import Turns
 from harness.results.architectures import with_architectures
 from harness.results.explanation import explained, failure_lines
-from harness.results.pairing import Traits, by_id, pair_ids, partner
-from harness.results.privacy import host_id
 from harness.results.verdict import Verdict
 from harness.runners.choice import Runners
 from harness.runners.runner import Launch, Runner
@@ -123,42 +121,12 @@ class Stages:
         log.step("starting the checks")
         first = watch(self.runner_of(attempt), attempt.environment, launch, self._clues(attempt), log)
         attempt.facts, attempt.soak, attempt.witness = first.facts, first.soak, witness_of([first])
-        is_timed_again = first.verdict.benchmarks and (self.plan.flags.repeat or self.against)
-        verdict = self._time_again(attempt, first) if is_timed_again else first.verdict
+        verdict = first.verdict
+        if verdict.benchmarks and (self.plan.flags.repeat or self.against):
+            with baseline_of(attempt, self.runners, self.options.prune) as baseline:
+                turns = Turns(attempt, first, self.runner_of(attempt), self._clues(attempt), baseline)
+                verdict = turns.take(self.plan.flags.repeat, self.plan.flags.threshold, max(1, self.paired))
         return with_architectures(verdict, attempt.forecast, first.facts.architectures)
-
-    def _time_again(self, attempt: Attempt, first: Watched) -> Verdict:
-        baseline, flags = self._restored(attempt), self.plan.flags
-        try:
-            turns = Turns(attempt, first, self.runner_of(attempt), self._clues(attempt), baseline)
-            return turns.take(flags.repeat, flags.threshold, max(1, self.paired))
-        finally:
-            for part in reversed(baseline.parts) if baseline and self.options.prune else ():
-                assert baseline
-                baseline.runner.drop(part)
-
-    def _restored(self, attempt: Attempt) -> Restored | None:
-        if not attempt.baseline:
-            return None
-        old = partner(attempt.baseline, self.options.profile, host_id(), attempt.facts.device_name)
-        if not old.benchmarks or old.profile != self.options.profile:
-            return None
-        try:
-            return restore(old, attempt, self.runners, Log(attempt.log.progress))
-        except GpumatrixError as error:
-            give_up_on_baseline(attempt, f"{error.cause} {error.fix}")
-        return None
-
-    def pair(self, attempts: Sequence[Attempt]) -> None:
-        """Give each cell its baseline, as `compare` will."""
-        stored = by_id(self.against)
-        ids = pair_ids(
-            {name: Traits.of(results[-1]) for name, results in stored.items()},
-            {attempt.cell.id: traits_of(attempt.cell) for attempt in attempts},
-        )
-        for attempt in attempts:
-            attempt.baseline = stored[ids[attempt.cell.id]] if attempt.cell.id in ids else ()
-        self.paired = sum(any(old.benchmarks for old in attempt.baseline) for attempt in attempts)
 
     @cached_property
     def _weights(self) -> Path | HostError | None:

@@ -56,7 +56,7 @@ def _gate(root: Element, gate: Gate, strict: bool) -> None:
         is_sound = row.verdict in ("improved", "unchanged")
         kind = "failure" if row.fails else "error" if row.status == "error" else None if is_sound else "skipped"
         _case(suite, row.cell, f"compare: {subject(row)}", kind, f"{row.verdict}: {row.reason}\n{what_changed(row)}")
-    if not any(row.is_judged for row in gate.comparisons):
+    if gate.is_blind:
         _case(suite, "compare", "something was judged", "failure" if strict else "skipped", gate.warnings[0])
 
 

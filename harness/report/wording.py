@@ -56,7 +56,7 @@ def gate_summary(gate: Gate) -> str:
     elif any(row.status == "error" for row in gate.comparisons):
         opening = "The gate cannot pass, since a cell ended in error"
     else:
-        opening = "No regression was found" if any(row.is_judged for row in gate.comparisons) else "No verdict"
+        opening = "No verdict" if gate.is_blind else "No regression was found"
     return f"{opening}: {tally}. The threshold is {100 * gate.threshold:g}%."
 
 

@@ -11,6 +11,7 @@ from harness.results.statuses import first_cause, judge_status, unlike
 
 SHAPE = ("tokens", "batch_size", "sequence_length", "prompt_length", "cards")
 NOTHING_JUDGED = "NOTHING WAS JUDGED: this run shows neither a regression nor the absence of one."
+NO_SPEED_JUDGED = "NO SPEED WAS JUDGED: this run shows neither a slowdown nor the absence of one."
 
 
 def same_benchmark(wanted: Benchmark, among: Sequence[Benchmark]) -> Benchmark | None:
@@ -32,7 +33,7 @@ class Pair:
         is_timed = self.rerun or (self.base.benchmarks and not unlike(self.base, self.new))
         return len(self.new.benchmarks) if is_timed else 0
 
-    def rows(self, threshold: float, tests: int, is_selection: bool) -> list[Comparison]:
+    def rows(self, threshold: float, tests: int) -> list[Comparison]:
         """The cell's own row only where it has news, or where there is no other."""
         base, new = self.base, self.new
         verdict, reason = judge_status(base, new)
@@ -42,7 +43,7 @@ class Pair:
             verdict=verdict,
             reason=f"{reason.strip()}{' `expect: fail` excuses it.' * (is_excused and verdict == 'regressed')}",
             changed=changes(base, new),
-            fails=(verdict == "regressed" and not is_excused) or (verdict == "missing" and not is_selection),
+            fails=(verdict == "regressed" and not is_excused) or verdict == "missing",
             status=new.status,
             base_cell=base.id,
             base_status=base.status,
@@ -94,7 +95,8 @@ def _shaped(before: Benchmark, after: Benchmark) -> Judgement | None:
 def _pairs(base: dict[str, list[Result]], new: dict[str, list[Result]]) -> Iterator[Pair]:
     """A cell that was timed in turn with a baseline stays with that one."""
     stored = {(old.id, old.time): old for olds in base.values() for old in olds}
-    ids = pair_ids(*({name: Traits.of(results[-1]) for name, results in side.items()} for side in (base, new)))
+    before, after = ({name: Traits.of(results[-1]) for name, results in side.items()} for side in (base, new))
+    ids = pair_ids(before, after, {name for results in new.values() for name in results[-1].unselected})
     for result in (result for results in new.values() for result in results):
         if result.baseline and (old := stored.get((result.baseline.id, result.baseline.time))):
             yield Pair(old, result)
@@ -126,11 +128,12 @@ def compare_results(base: Sequence[Result], new: Sequence[Result], threshold: fl
     rows = [
         row
         for result in (result for results in after.values() for result in results)
-        for row in (pairs[id(result)].rows(threshold, tests, is_selection) if id(result) in pairs else [_added(result)])
+        for row in (pairs[id(result)].rows(threshold, tests) if id(result) in pairs else [_added(result)])
     ]
     paired = {pair.base.id for pair in pairs.values()} | set(after)
     rows += [_vanished(olds[-1], is_selection) for name, olds in sorted(before.items()) if name not in paired]
-    warnings = [NOTHING_JUDGED] * (not any(row.is_judged for row in rows))
+    gate = Gate(comparisons=rows, threshold=threshold)
+    warnings = [NO_SPEED_JUDGED if any(row.is_judged for row in rows) else NOTHING_JUDGED] * gate.is_blind
     if copies := sorted({pair.new.id for pair in pairs.values() if pair.base == pair.new}):
         warnings.append(f"Both sides hold the very same result of {', '.join(copies)}: it has not run again.")
-    return Gate(comparisons=rows, threshold=threshold, warnings=warnings)
+    return gate.model_copy(update={"warnings": warnings})

@@ -70,15 +70,16 @@ def over_processes(processes: list[list[Benchmark]], probed: Sequence[Benchmark]
     limits = {(one.name, one.card): one.model_dump(include=LIMITS) for one in probed}
     merged: list[Benchmark] = []
     for key, runs in grouped.items():
-        rounds, disturbed = [value for run in runs for value in run.seconds[0]], [r for r in runs if r.other_use]
+        rounds = [value for run in runs for value in run.seconds[0]]
         figures: dict[str, object] = {
             "seconds": [run.seconds[0] for run in runs],
             "tokens_per_second": statistics.median(run.tokens_per_second for run in runs),
             "spread": statistics.stdev(rounds) / statistics.mean(rounds),
-            "other_use": disturbed[-1].other_use
-            if 2 * len(disturbed) >= len(runs)
-            else None,  # else the median is safe
         }
+        # In under half the processes, it cannot have moved the median.
+        disturbed = sorted((run for run in runs if run.other_use), key=lambda run: run.other_share or 0)
+        typical = disturbed[len(disturbed) // 2] if 2 * len(disturbed) >= len(runs) else None
+        figures |= {name: getattr(typical, name, None) for name in ("other_use", "other_share")}
         for name in ("peak_memory_bytes", "first_token_seconds", "compile_seconds"):
             values = [getattr(run, name) for run in runs]
             figures[name] = None if None in values else statistics.median_low(values)

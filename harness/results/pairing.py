@@ -1,6 +1,6 @@
 """Which cell of a baseline stands against which new one, and what differs between them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.domain.cell import LABELS
@@ -37,10 +37,11 @@ class Traits:
         return self.labels != other.labels, len(apart), ages
 
 
-def pair_ids(base: Mapping[str, Traits], new: Mapping[str, Traits]) -> dict[str, str]:
+def pair_ids(base: Mapping[str, Traits], new: Mapping[str, Traits], unselected: Collection[str]) -> dict[str, str]:
     """From new ids to the baseline's: the same id, else the nearest of those left over."""
     pairs = {name: name for name in new if name in base}
-    left, added = [name for name in base if name not in new], [name for name in new if name not in base]
+    left = [name for name in base if name not in new and name not in unselected]
+    added = [name for name in new if name not in base]
     near = sorted((base[b].distance(new[n]), b, n) for b in left for n in added if base[b].may_become(new[n]))
     taken = set[str]()
     for _, old, young in near:
@@ -125,6 +126,11 @@ def _circumstances(result: Result) -> dict[str, object]:
     }
 
 
+def _with_inherited(result: Result, other: Result) -> StoredSettings:
+    inherited = result.inherited if other.workload else {}
+    return result.settings.model_copy(update={"env": inherited | result.settings.env})
+
+
 def changes(base: Result, new: Result) -> list[str]:
     """Such as `torch 2.8.0 -> 2.9.0`. A fact that only one side got far enough to record is no change."""
     before, after = _circumstances(base), _circumstances(new)
@@ -132,7 +138,7 @@ def changes(base: Result, new: Result) -> list[str]:
     found = [
         *_differences(_stack(base, new), _stack(new, base)),
         *_differences({name: before[name] for name in known}, {name: after[name] for name in known}),
-        *_settings_changed(base.settings, new.settings),
+        *_settings_changed(*(_with_inherited(one, other) for one, other in ((base, new), (new, base)))),
     ]
     if base.packages and new.packages:
         found += [f"package {text}" for text in _differences(base.packages, new.packages)]

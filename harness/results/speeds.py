@@ -10,17 +10,24 @@ from harness.results.samples import FALSE_ALARMS, estimate
 
 # A workload suffers more than the witness does. A GPU's only waits for the host to start its kernels.
 SENSITIVITY = {"cpu": 2.0, "gpu": 1.0}
+STALL = 1.5  # for the threads that have to be woken again
+WITNESS_NOISE = 0.2  # an allowance up to this does not keep an equal speed from being `unchanged`
 LEAST_MEMORY_BYTES = 32 << 20  # a process's heap varies by nearly this much
 IN_TURN = "Time the two in turn, with `run --against`."
 
 
 @dataclass(frozen=True)
-class Machine:
-    """How much of a change the machine itself may account for, as logarithms."""
-
-    slower: float = 0
-    faster: float = 0
+class Allowance:
+    size: float = 0  # as a logarithm
     why: str = ""
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How much of a change the machine itself may account for."""
+
+    slower: Allowance = Allowance()
+    faster: Allowance = Allowance()
 
 
 @dataclass(frozen=True)
@@ -32,25 +39,30 @@ class Judgement:
     repeat: int | None = None
 
 
-def _disturbance(result: Result, own: Benchmark, other: Result, others: Benchmark) -> str | None:
-    """What troubled one side and not the other."""
+def _disturbance(result: Result, own: Benchmark, other: Result, others: Benchmark) -> tuple[float, str]:
+    """What troubled one side more than the other, and the most that it may have cost."""
     throttles = [set(one.witness.throttled_by if one.witness else ()) for one in (result, other)]
     if throttles[0] - throttles[1]:
-        return f"a card was throttled by {' and '.join(sorted(throttles[0] - throttles[1]))}"
-    return None if others.other_use else own.other_use
+        return math.inf, f"a card was throttled by {' and '.join(sorted(throttles[0] - throttles[1]))}"
+    if own.other_share:
+        # While one thread is kept from its processor, all the others wait for it.
+        lost = STALL * (own.threads or 1) * (own.other_share - (others.other_share or 0))
+        return -math.log(1 - max(0, lost)) if lost < 1 else math.inf, own.other_use or ""
+    return (math.inf, own.other_use) if own.other_use and not others.other_use else (0, "")
 
 
 def machine_between(base: Result, before: Benchmark, new: Result, after: Benchmark) -> Machine:
     if not base.witness or not new.witness or base.witness.method != new.witness.method:
-        return Machine(math.inf, math.inf, "nothing tells whether the machine itself has changed")
-    if trouble := _disturbance(new, after, base, before):
-        return Machine(slower=math.inf, why=trouble)
-    if trouble := _disturbance(base, before, new, after):
-        return Machine(faster=math.inf, why=f"for the baseline, {trouble}")
+        unknown = Allowance(math.inf, "nothing tells whether the machine itself has changed")
+        return Machine(unknown, unknown)
     ratio = statistics.median(new.witness.rates) / statistics.median(base.witness.rates)
     shift = SENSITIVITY["cpu" if new.vendor == "cpu" else "gpu"] * math.log(ratio)
     why = f"the machine itself was {abs(ratio - 1):.0%} {'slower' if ratio < 1 else 'faster'}"
-    return Machine(max(0, -shift), max(0, shift), why)
+    earlier, trouble = _disturbance(base, before, new, after)
+    return Machine(
+        Allowance(*max((-shift, why), _disturbance(new, after, base, before))),
+        Allowance(*max((shift, why), (earlier, f"for the baseline, {trouble}"))),
+    )
 
 
 def judge_speed(base: Benchmark, new: Benchmark, threshold: float, tests: int, machine: Machine | None) -> Judgement:
@@ -63,15 +75,18 @@ def judge_speed(base: Benchmark, new: Benchmark, threshold: float, tests: int, m
     )
     word = f"{abs(change):.1%} {'slower' if change < 0 else 'faster'}"
     # What is left when the machine has taken its part.
-    loss, gain = -found.change - machine.slower, found.change - machine.faster
+    loss, gain = -found.change - machine.slower.size, found.change - machine.faster.size
     if loss >= large and loss > margin:
         return Judgement("regressed", f"{word}.", change, interval)
     if gain >= large and gain > margin:
         return Judgement("improved", f"{word}.", change, interval)
-    if found.change - found.margin(FALSE_ALARMS) > -large:
+    worst = found.change - found.margin(FALSE_ALARMS)
+    if worst - max(0, machine.faster.size - WITNESS_NOISE) > -large:
         return Judgement("unchanged", f"A slowdown of {100 * threshold:g}% is ruled out.", change, interval)
+    if worst > -large:
+        return Judgement("inconclusive", f"{word}, but {machine.faster.why}. {IN_TURN}", change, interval)
     if -found.change >= large > loss:
-        return Judgement("inconclusive", f"{word}, but {machine.why}. {IN_TURN}", change, interval)
+        return Judgement("inconclusive", f"{word}, but {machine.slower.why}. {IN_TURN}", change, interval)
     have = min(len(base.seconds), len(new.seconds))
     if loss >= large:
         repeat = found.repeats_for(loss, level, have)

@@ -25,6 +25,15 @@ STEERING = (
     *("HSA_OVERRIDE", "TORCH", "PYTORCH_", "CUDNN_", "CUBLAS", "MIOPEN_", "ROCBLAS_", "NVIDIA_TF32"),
     *("NCCL_", "RCCL_", "MCCL_", "HSA_FORCE", "HSA_ENABLE", "HIPBLASLT_", "TF_XLA", "TF_FORCE", "XLA_"),
 )
+# These are passed on, since they suit a process to its machine. They change its speed, so a result records them.
+TUNING = (
+    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "DNNL_", "ONEDNN_", "ATEN_", "MALLOC_"),
+    *("CUDA_LAUNCH_", "CUDA_MODULE_", "CUDA_DEVICE_MAX_", "HIP_LAUNCH_", "AMD_SERIALIZE_"),
+)
+
+
+def tuning(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in sorted(variables.items()) if name.startswith(TUNING)}
 
 
 def refuse_settings(runner: str, cell: Cell, *names: str) -> None:
@@ -41,9 +50,7 @@ def cell_variables(inherited: Mapping[str, str], cell: Cell, cards: Sequence[Car
     selection = VENDORS[cards[0].vendor].select(cards, own) if cards else {}
     unrecorded = sorted(name for name in inherited if name.startswith(STEERING) and name not in (*own, "TORCH_HOME"))
     if unrecorded:
-        remark = f"Not passed on: {', '.join(unrecorded)}. Set them under `env`, so that the result records them."
-        log.write(f"{remark}\n")
-        log.progress.say(remark)
+        log.remark(f"Not passed on: {', '.join(unrecorded)}. Set them under `env`, so that the result records them.")
     merged = {**inherited, **dict.fromkeys(unrecorded), **own, **selection}
     return {name: value for name, value in merged.items() if value is not None}
 

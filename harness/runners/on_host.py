@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.domain.execution import Execution, Log
-from harness.runners.local import cell_variables, end, execute_locally, exit_code
+from harness.runners.local import cell_variables, end, execute_locally, exit_code, tuning
 from harness.runners.runner import WORKLOAD_ENV, Environment, Launch, Process, Program, Share
 from harness.runners.signals import forwarding
 
@@ -47,7 +47,10 @@ class OnHost(ABC):
         return env | {"PATH": os.pathsep.join([str(Path(environment.python).parent), env.get("PATH", os.defpath)])}
 
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
-        return execute_locally(environment.python, self._with_path(environment), launch, log)
+        env = self._with_path(environment)
+        if launch.tuning is not None:
+            env = {name: env[name] for name in env.keys() - tuning(env)} | tuning(launch.tuning)
+        return execute_locally(environment.python, env, launch, log)
 
     def place(self, share: Share) -> str:
         return str(share.path.absolute())

@@ -67,6 +67,7 @@ class Launch:
     weights: Path | None
     soak_seconds: float = 0
     only_time: Judged | None = None
+    tuning: Mapping[str, str] | None = None  # an earlier run's inherited variables, in place of today's
 
     @property
     def seconds(self) -> float:

@@ -67,6 +67,7 @@ class Clock:
         if others is not None:
             # Over a second at least, since the system counts in hundredths of one.
             share = ((backend.others_seconds() or 0) - others) / max(1, time.monotonic() - start)
-            facts["other_use"] = f"other work took {share:.0%} of the processors' time" if share > NOTICEABLE else None
+            if share > NOTICEABLE:
+                facts |= {"other_use": f"other work took {share:.0%} of the processors' time", "other_share": share}
         assert self.benchmark.stats is not None
         return output, list(self.benchmark.stats.stats.data), facts

@@ -105,6 +105,8 @@ class Bases:
         if pinned.base is None:
             if pinned.is_required:
                 raise HostError("The lock has no base image for this cell.", "Run `gpumatrix lock --runner docker`.")
+            if pinned.wheels:
+                log.remark(f"The lock has no base image for {cell.stack.id}, so it is chosen here.")
             return None
         reference = by_digest(cell)
         for name in filter(None, (reference, cell.settings.base, BOOTSTRAPPED, pinned.base.id)):
