@@ -1,7 +1,6 @@
 """A stack to pinned wheels, and those wheels to installed files. All of it happens on the host."""
 
 import json
-import platform
 import re
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from harness.builds.cache import PINS, SCRATCH, cache_folder, digest, lock, patient_lock
 from harness.builds.sources import Sources, host_sources
+from harness.builds.target import Target
 from harness.builds.uv import UvError, uv
 from harness.catalog.rocm import multi_arch
 from harness.catalog.torch_builds import (
@@ -42,34 +42,6 @@ LIBRARIES = {"blas": r"nvidia-cu(blas|fft)", "sparse": r"nvidia-cus(parse|olver)
 NETWORK_FIX = "Check the network and pip's index, proxy and certificate settings."
 
 Pins = dict[str, str]  # a package's name to its requirement, with hashes where the index gives them
-
-
-@dataclass(frozen=True)
-class Target:
-    """The Python that wheels are for."""
-
-    python: str
-    machine: str = "x86_64"
-    glibc: str | None = "2.28"
-    interpreter: str | None = None  # one on this host, whose own platform then counts
-
-    @property
-    def arguments(self) -> list[str]:
-        if self.interpreter:
-            return ["--python", self.interpreter]
-        minor = parts(self.glibc or "2.28")[1]
-        level = 17 if minor < 28 else 28 if minor < 31 else min(minor, 40)  # the levels that uv knows
-        system = f"{self.machine}-manylinux_2_{level}"
-        return ["--python", sys.executable, "--python-version", self.python, "--python-platform", system]
-
-    @property
-    def platform(self) -> str:
-        """Those that share this share a lock's wheels."""
-        return f"{sys.platform if self.interpreter else 'linux'}-{self.machine.lower()}-py{self.python}"
-
-    @classmethod
-    def on_host(cls, python: str, interpreter: str) -> "Target":
-        return cls(python, platform.machine(), None, interpreter)
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,18 @@ from harness.domain.options import Options
 
 CI = "For CI"
 PRUNE = flag("--prune", "Drop each image after its cells, to save disk.")
-RESUME = flag("--resume", "Only the cells that have no result yet, or ended in error.")
 REPEAT = flag("--repeat", "Time each cell in this many fresh processes.", "N", type=int)
 THRESHOLD = flag("--threshold", "The least slowdown or growth of memory that counts. Default: 5%.", "SHARE")
-STRICT = flag("--strict", "Also exit 1 on partial, a cell not run or an unexpected pass.")
 OUTLETS = together(
     flag("--junit", "Also write JUnit XML here.", "FILE", type=PATH, section=CI),
     flag("--summary", "Also write a Markdown summary here.", "FILE", type=PATH, section=CI),
+)
+TRYING = together(
+    PRUNE,
+    flag("--resume", "Only the cells that have no result yet, or ended in error."),
+    flag("--strict", "Also exit 1 on partial, a cell not run or an unexpected pass."),
+    JSON,
+    OUTLETS,
 )
 
 
@@ -71,11 +76,7 @@ def _try_cells(
     sys.exit(min(codes - {0}, default=0))
 
 
-@PRUNE
-@RESUME
-@STRICT
-@JSON
-@OUTLETS
+@TRYING
 @with_options
 def build(options: Options, strict: bool, junit: Path | None, summary: Path | None, as_json: bool) -> None:
     """Build the images and check what they load. Needs no GPU."""
@@ -87,11 +88,7 @@ def build(options: Options, strict: bool, junit: Path | None, summary: Path | No
 @REPEAT
 @flag("--against", "Time this output folder's stacks in turn with the new ones, and gate on them.", "BASE", type=PATH)
 @THRESHOLD
-@PRUNE
-@RESUME
-@STRICT
-@JSON
-@OUTLETS
+@TRYING
 @with_options
 def run(options: Options, strict: bool, junit: Path | None, summary: Path | None, as_json: bool) -> None:
     """Build, check and benchmark the cells that this host has devices for."""

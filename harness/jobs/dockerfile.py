@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.builds.recipe import Recipe, make_recipe
-from harness.builds.wheels import Target, Wheelhouse
+from harness.builds.target import Target
+from harness.builds.wheels import Wheelhouse
 from harness.domain.cell import FROM_BASE, Cell
 from harness.domain.errors import GpumatrixError, HostError, InputError, StackError
 from harness.domain.execution import Log

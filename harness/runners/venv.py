@@ -9,8 +9,9 @@ from pathlib import Path
 from harness.builds.cache import ENVIRONMENTS, cache_folder, digest, lock
 from harness.builds.sources import Sources, host_sources
 from harness.builds.space import names_of, wheel_needs
+from harness.builds.target import Target
 from harness.builds.uv import UvError, uv
-from harness.builds.wheels import Target, Wheelhouse, Wheels
+from harness.builds.wheels import Wheelhouse, Wheels
 from harness.domain.cell import Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import Log

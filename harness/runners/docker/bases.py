@@ -14,7 +14,7 @@ from docker.errors import APIError
 
 from harness.builds.cache import PINS, SCRATCH, cache_folder, digest, lock
 from harness.builds.recipe import checked_image_name, images_folder
-from harness.builds.wheels import Target
+from harness.builds.target import Target
 from harness.domain.cell import FROM_BASE, BaseImage, Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
