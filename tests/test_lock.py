@@ -209,7 +209,7 @@ def test_the_docker_runner_follows_a_bases_digest_when_its_tag_has_moved(index, 
         (cell,) = cells_of("build", "--locked")
         assert cell["base_id"] == editions[0] and cell["base_digest"] in text and "private" not in text
         assert gpumatrix("dockerfile").returncode == 0
-        assert f"FROM {name}@{cell['base_digest']}" in Path("context/Dockerfile").read_text()
+        assert f"ARG BASE={name}@{cell['base_digest']}" in Path("context/Dockerfile").read_text()
         lock("--upgrade")
         assert cells_of("build", "--locked")[0]["base_id"] == editions[1]
     finally:
