@@ -7,6 +7,7 @@ import subprocess
 import time
 from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 
 import docker
@@ -76,9 +77,11 @@ def test_a_rebuild_after_new_releases_gives_the_same_stack(runner, index):
     assert (third["packages"]["pace"], third["loaded"]["cudnn"]) == ("2.0", "9.91.5")
 
 
-def test_a_wheel_with_another_hash_is_refused(index):
-    without_torch(index)
-    lock("--runner", "venv")
+@pytest.mark.parametrize("is_folder", [False, True])
+def test_a_wheel_with_another_hash_is_refused(index, is_folder):
+    without_torch(Path("index").absolute() if is_folder else index)
+    assert sha256(next(Path("index").glob("pace-*")).read_bytes()).hexdigest() in lock("--runner", "venv")
+    assert cells_of("build", "--runner", "venv", "--locked")[0]["status"] == "built"
     stand_ins.wheel("index", "pace", "1.0", {"pace.py": "print('not the same')"})
     forget()
     (cell,) = cells_of("build", "--runner", "venv", code=3)

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import tempfile
+import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -75,6 +76,14 @@ class Wheelhouse:
             self.log.remark(f"The lock has no wheels of {cell.stack.id} for {place}, so they are resolved here.")
         wheels = self._resolve(cell)
         return self._as_they_were(wheels, pinned.versions) if pinned.versions else wheels
+
+    def with_hashes(self, wheels: Wheels) -> dict[str, Pins]:
+        """The layers. A folder of wheels lists no hashes, but uv works them out for a pylock.toml."""
+        bare = {name: pin for name, pin in wheels.pins.items() if "--hash=" not in pin}
+        for package in tomllib.loads(self.files(bare, wheels.index) if bare else "").get("packages", []):
+            hashes = {file.get("hashes", {}).get("sha256") for file in package.get("wheels", [])}
+            bare[package["name"]] += "".join(f" --hash=sha256:{one}" for one in sorted(filter(None, hashes)))
+        return {key: {name: bare.get(name, pin) for name, pin in layer.items()} for key, layer in wheels.layers.items()}
 
     def _index(self, cell: Cell) -> str | None:
         """A lock names no place, so that each host may use its own mirror."""

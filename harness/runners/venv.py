@@ -59,7 +59,7 @@ class VenvRunner(OnHost):
 
     def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
         _, wheelhouse, wheels = self._resolved(cell, log, afresh)
-        return Pinned({wheelhouse.target.platform: wheels.layers})
+        return Pinned({wheelhouse.target.platform: wheelhouse.with_hashes(wheels)})
 
     def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
         """An environment is links into the cache."""

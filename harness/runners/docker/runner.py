@@ -82,8 +82,8 @@ class DockerRunner:
         if afresh:
             self.bases.renew(cell, log)
         base = self.bases.for_cell(cell, log)[1]
-        wheels = Wheelhouse(base.target, self.offline, log, afresh).resolve(cell)
-        return Pinned({base.target.platform: wheels.layers}, base=base.image)
+        wheelhouse = Wheelhouse(base.target, self.offline, log, afresh)
+        return Pinned({base.target.platform: wheelhouse.with_hashes(wheelhouse.resolve(cell))}, base=base.image)
 
     def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
         recipe, base = self._recipe(cell, compiler, log)
