@@ -5,6 +5,7 @@ from collections import defaultdict
 from functools import cache
 
 import pytest
+from support import chromium
 
 from harness.domain.errors import HostError
 from harness.vendors import find_cards
@@ -36,6 +37,8 @@ def lacking(need, config):
         return "actionlint and shellcheck are not installed."
     if need == "registry" and not shutil.which("docker-registry"):
         return "docker-registry is not installed."
+    if need == "browser" and not chromium():
+        return "Chromium is not installed."
     if need == "large" and not config.getoption("--large"):
         return "They download 10 GB, so they need `make test ARGS=--large`."
     if need == "musa_source" and not config.getoption("--torch-musa"):
@@ -45,7 +48,7 @@ def lacking(need, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    for need in ("engine", "gpu", "compiler", "actionlint", "registry", "large", "musa_source"):
+    for need in ("engine", "gpu", "compiler", "actionlint", "registry", "browser", "large", "musa_source"):
         reason = item.get_closest_marker(need) and lacking(need, item.config)
         if reason and item.config.getoption(f"--require-{need}", False):
             pytest.fail(reason, pytrace=False)

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -52,6 +53,14 @@ def cells_of(*arguments, code=0, **env):
 
 def outcomes(cell):
     return {check["name"]: check["outcome"] for check in cell["checks"]}
+
+
+def cell_pages(out="reports"):
+    return "".join(path.read_text() for path in sorted(Path(out, "cells").iterdir()))
+
+
+def chromium():
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 
 def stored_logs():

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import stand_ins
 from faults import HALF_NAN
-from support import cells_of, outcomes, put_tool, stored_logs, write
+from support import cell_pages, cells_of, outcomes, put_tool, stored_logs, write
 from trial import inject, trial
 
 from harness.runners.installed import installed_stack
@@ -43,7 +43,7 @@ def test_the_published_model_passes_and_counts_only_processed_tokens():
     assert alone["limit_tokens_per_second"] == pytest.approx(alone["bandwidth_bytes_per_second"] / 494e6, rel=1e-3)
     assert train["limit_tokens_per_second"] == pytest.approx(train["matmul_flops_per_second"] / 748.3e6, rel=1e-3)
     assert alone["first_token_seconds"] > 0 and batch["first_token_seconds"] > 0 and train["compile_seconds"] is None
-    page = Path("reports/index.html").read_text()
+    page = cell_pages()
     assert all(words in page for words in (cell["id"], "memory bandwidth of", "matrix-product rate of", "first token"))
 
 
@@ -96,7 +96,7 @@ def test_two_processes_on_the_cpu_report_their_scaling_and_a_soak():
     assert both["limit_tokens_per_second"] == first["limit_tokens_per_second"] + second["limit_tokens_per_second"]
     assert cell["soak"]["rounds"][-1]["at_seconds"] >= 2.9 and len(cell["soak"]["cards"]) == 2
     assert "--soak 3s" in cell["reproduce"]
-    page = Path("reports/index.html").read_text()
+    page = cell_pages()
     assert "Scaling efficiency" in page and "drifted" in page
 
 

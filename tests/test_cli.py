@@ -121,8 +121,8 @@ def test_clean_removes_only_what_we_made(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "absent"),
     [
-        (["--help"], {"torch", "pandas", "docker", "pydantic", "rich", "yaml"}),
-        (["plan"], {"pandas", "docker", "rich", "filelock", "jinja2"}),
+        (["--help"], {"torch", "matplotlib", "docker", "pydantic", "rich", "yaml"}),
+        (["plan"], {"matplotlib", "docker", "rich", "filelock", "jinja2"}),
         (["build", "--runner", "current", "--device", "cpu"], {"torch"}),
     ],
 )

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import cells_of, expand, gpumatrix, write
+from support import cell_pages, cells_of, expand, gpumatrix, write
 from trial import inject
 
 from harness.advice.remedies import applied, remedies
@@ -31,7 +31,7 @@ def test_a_library_that_aborts_is_diagnosed_from_the_log_as_explain_would():
     assert (root["quote"], "GFX_VERSION=10.3.0" in root["fix"], "an abort" in abort["cause"]) == (line, True, True)
     (log,) = Path("reports/results").glob("*.log")
     assert json.loads(gpumatrix("explain", log, "--json").stdout)["findings"] == [root]
-    page = Path("reports/index.html").read_text()
+    page = cell_pages()
     assert "TensileLibrary.dat" in page and "Predicted compatible, measured fail" in page
 
 

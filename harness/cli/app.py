@@ -107,14 +107,17 @@ for command in (testing.lock, testing.build, testing.run, testing.compare, testi
 
 
 @app.command()
-@flag("--out", "The folder that holds results/. Default: reports.", "DIR", type=PATH, default="reports")
+@click.argument("folders", nargs=-1, type=PATH)
+@flag("--out", "Where the site goes. Default: reports.", "DIR", type=PATH, default="reports")
+@flag("--update", "Also put the table between this Markdown file's two markers.", "FILE", type=PATH)
+@flag("--site-url", "Where the site is published, for the links that --update writes.", "URL")
 @ALWAYS_OFFLINE
 @JSON
-def report(out: Path, as_json: bool) -> None:
-    """Render the stored results as index.html."""
-    from harness.cli.display import Display
+def report(folders: tuple[Path, ...], out: Path, update: Path | None, site_url: str | None, as_json: bool) -> None:
+    """Render stored results as a site: those in FOLDERS, or else in --out."""
+    from harness.cli.text import Remarks
 
-    page = harness.render_report(out, progress=Display())
+    page = harness.render_report(out, folders=folders, update=update, site_url=site_url, progress=Remarks())
     if as_json:
         print_json(report=str(page))
     else:

@@ -12,11 +12,12 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.cli.text import finding_text, mark
+from harness.domain.credentials import without_credentials
 from harness.domain.execution import plain
 from harness.domain.progress import Progress
 from harness.domain.result import PASSING, Benchmark, Result
 from harness.report.wording import STATUSES, contradicts, rate, scaling, skips, soak_summary, timing_notes
-from harness.results.privacy import scrub
+from harness.results.privacy import unmasked
 
 NOISY = 0.1
 QUIET_SECONDS = 10  # between details in a plain log
@@ -45,7 +46,7 @@ class Display(Progress):
         self.title, self.under_way, self.printed = "", "", 0.0
 
     def say(self, text: str) -> None:
-        self.console.print(scrub(plain(text), {}), soft_wrap=True)
+        self.console.print(without_credentials(plain(text)), soft_wrap=True)
 
     def starting(self, title: str) -> None:
         self.title, self.under_way = title, ""
@@ -128,7 +129,7 @@ def show_results(results: Sequence[Result], report: str) -> None:
     table, notes = _table("Cell", "Status", *(f"{name}/s" for name in speeds), ""), dict[str, int]()
     for result in results:
         rates = {benchmark.name: _speed(benchmark) for benchmark in result.benchmarks}
-        texts = list(map(finding_text, result.findings))
+        texts = [unmasked(finding_text(finding)) for finding in result.findings]
         if contradicts(result):
             texts.append(f"The prediction was {result.prediction}, and the run outranks it: {result.reasons[0]}")
         if result.status == "built":

@@ -4,6 +4,7 @@ from typing import Literal
 
 from harness.domain.result import Record, Status
 
+THRESHOLD = 0.05  # the least change that counts, unless the user says
 Change = Literal["regressed", "improved", "unchanged", "inconclusive", "not-comparable", "new", "missing"]
 
 

@@ -3,7 +3,7 @@
 import statistics
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 FORMAT = 1
 
@@ -61,8 +61,8 @@ class Diagnosis(Record):
 
 class Benchmark(Record):
     name: str
-    tokens_per_second: float  # of the median round, in the median process
-    spread: float  # the rounds' standard deviation over their mean
+    tokens_per_second: PositiveFloat  # of the median round, in the median process
+    spread: NonNegativeFloat  # the rounds' standard deviation over their mean
     tokens: PositiveInt  # in one round
     seconds: Annotated[list[Rounds], Field(min_length=1)]  # each process's
     batch_size: int
@@ -130,7 +130,7 @@ class CardState(Record):
 
 
 class Soak(Record):
-    rounds: list[SoakRound]
+    rounds: Annotated[list[SoakRound], Field(min_length=1)]
     drift: float  # the last third's median speed over the first third's, less 1
     cards: list[CardState]
 
@@ -159,8 +159,8 @@ class Result(Record):
     image_id: str | None = None  # or the environment's
     device: str  # as the cell names it
     vendor: str
-    count: int = 1
-    price: float | None = None
+    count: PositiveInt = 1
+    price: PositiveFloat | None = None
     device_name: str | None = None  # as torch reported it; several are joined in their order
     cards: list[str] = []  # each GPU that it ran on: its name, and a hash that tells it from its like
     declared_driver: str | None = None
@@ -177,6 +177,7 @@ class Result(Record):
     declared: dict[str, str]
     loaded: dict[str, str] = {}
     packages: dict[str, str] = {}
+    dockerfile: str | None = None
     base_id: str | None = None
     base_digest: str | None = None
     libraries: list[str] = []

@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from pydantic import ValidationError
 
 from harness.domain.cell import BaseImage, Cell, Pinned, Settings, Stack, Toolkit
+from harness.domain.credentials import HIDDEN
 from harness.domain.errors import GpumatrixError, HostError
 from harness.domain.execution import Log
 from harness.domain.result import Finding, Result
 from harness.jobs.record import Attempt, stored_settings, traits_of
 from harness.matrix.schema import AllSettings
 from harness.results.pairing import Traits, by_id, pair_ids, partner
-from harness.results.privacy import HIDDEN, host_id
+from harness.results.privacy import host_id, is_masked, unmasked, unmasked_value
 from harness.runners.choice import Runners
 from harness.runners.runner import Environment, Runner
 
@@ -33,15 +34,20 @@ class Restored:
 
 
 def _settings(result: Result, beside: Cell) -> Settings:
-    """A result masks credentials and the home folder, so those come from the new cell or from this environment."""
-    then, now = result.settings, stored_settings(beside)
-    env = {name: os.path.expanduser(value) for name, value in then.env.items() if value != HIDDEN}  # noqa: PTH111
-    known = {**os.environ, **beside.settings.env}
-    env |= {name: known[name] for name, value in then.env.items() if HIDDEN in value and name in known}
+    """What a result masks comes from the new cell where the two are alike, else from what this host knows."""
+    then, now, known = result.settings, stored_settings(beside), {**os.environ, **beside.settings.env}
+    env = {name: unmasked_value(value) for name, value in then.env.items()}
+    env |= {name: known[name] for name, value in env.items() if is_masked(value) and name in known}
     env |= {name: beside.settings.env[name] for name, value in then.env.items() if now.env.get(name) == value}
-    index = beside.settings.index if then.index == now.index else then.index and os.path.expanduser(then.index)  # noqa: PTH111
-    setup = list(beside.settings.setup) if then.setup == now.setup else then.setup
-    written = then.model_dump(exclude={"checks", "timeout"}) | {"env": env, "index": index, "setup": setup}
+    written: dict[str, object] = {"env": {name: value for name, value in env.items() if value != HIDDEN}}
+    written |= then.model_dump(include={"dtype", "compile"})
+    for name in ("base", "index", "packages", "setup"):
+        was, value = getattr(then, name), getattr(beside.settings, name)
+        if was != getattr(now, name):
+            value = [unmasked(one) for one in was] if isinstance(was, list) else was and unmasked_value(was)
+            if "HIDDEN-" in str(value):
+                raise HostError(f"Its `{name}` is hidden, and unknown on this host.", "Make the baseline on this host.")
+        written[name] = list(value) if isinstance(value, tuple) else value
     try:  # as strictly as a matrix, since these reach the installer
         valid = AllSettings.model_validate(written)
     except ValidationError as error:

@@ -4,7 +4,7 @@ import shutil
 import stat
 from pathlib import Path
 
-from harness.builds.cache import ENVIRONMENTS, MODELS, OURS, PINS, SCRATCH, TOKENS, WEIGHTS, WHEELS, cache_root
+from harness.builds.cache import ENVIRONMENTS, MODELS, OURS, PINS, SCRATCH, SITES, TOKENS, WEIGHTS, WHEELS, cache_root
 from harness.domain.errors import HostError
 from harness.domain.progress import Progress
 from harness.runners.docker.cleanup import clean_engine
@@ -20,7 +20,7 @@ def clean(*, downloads: bool = False, dry_run: bool = False, progress: Progress 
         progress.say("No Docker engine answers, so no image was looked for.")
     else:
         removed += clean_engine(engine, dry_run)
-    for name in (ENVIRONMENTS, SCRATCH, TOKENS, *((WHEELS, PINS, WEIGHTS, MODELS) if downloads else ())):
+    for name in (ENVIRONMENTS, SCRATCH, TOKENS, SITES, *((WHEELS, PINS, WEIGHTS, MODELS) if downloads else ())):
         folder = cache_root() / name
         if (folder / OURS).exists() and len(list(folder.iterdir())) > 1:
             removed.append(f"folder {folder}")

@@ -8,13 +8,13 @@ from harness.builds.recipe import Recipe, make_recipe
 from harness.builds.target import Target
 from harness.builds.wheels import Wheelhouse
 from harness.domain.cell import FROM_BASE, Cell
+from harness.domain.credentials import known_secrets, without_credentials
 from harness.domain.errors import GpumatrixError, HostError, InputError, StackError
 from harness.domain.execution import Log
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.jobs.admission import refuse_unsupported
 from harness.jobs.plan import make_plan
-from harness.results.privacy import scrub
 from harness.runners.docker.bases import Bases, by_digest, default_base
 from harness.runners.docker.engine import Engine
 
@@ -46,7 +46,8 @@ def export_dockerfiles(options: Options, *, progress: Progress | None = None) ->
             _write(_recipe(cell, key in plan.compiling, bases, options.offline, Log(progress)), folders[key])
             progress.say(f"docker build {folders[key]}")
         except GpumatrixError as error:
-            failures.append(type(error)(scrub(f"{cell.id}: {error.cause}", cell.settings.env), error.fix))
+            cause = without_credentials(error.cause, known_secrets(cell.settings.env))
+            failures.append(type(error)(f"{cell.id}: {cause}", error.fix))
     for failure in failures[:-1]:
         progress.say(str(failure))
     if failures:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from harness.domain.cell import Cell, Pinned, pinned_version
+from harness.domain.credentials import known_secrets, without_credentials
 from harness.domain.errors import GpumatrixError, HostError, InputError
 from harness.domain.execution import Log
 from harness.domain.options import Options
@@ -28,7 +29,6 @@ from harness.matrix.lock import (
     section_name,
     short_hash,
 )
-from harness.results.privacy import scrub
 from harness.results.store import write_atomically
 from harness.runners.choice import Runners
 
@@ -95,7 +95,8 @@ def lock(options: Options, *, upgrade: bool = False, progress: Progress | None =
             pinned = _pin(cell, runners, upgrade, Log(progress))
             draft.add_image(name, pinned, old.of(file).images.get(name, LockedImage()))
         except GpumatrixError as error:
-            failures[name] = type(error)(scrub(f"Not locked: {cell.id}. {error.cause}", cell.settings.env), error.fix)
+            cause = without_credentials(error.cause, known_secrets(cell.settings.env))
+            failures[name] = type(error)(f"Not locked: {cell.id}. {cause}", error.fix)
     if failures:  # what was locked before is better than nothing
         draft.stacks, draft.images = old.of(file).stacks | draft.stacks, old.of(file).images | draft.images
     for cell in (cell for cell in cells if image_name(cell, file) not in failures):

@@ -6,23 +6,27 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from harness.advice.prediction import Forecast
 from harness.domain.cell import Cell
-from harness.domain.execution import Log, plain
+from harness.domain.credentials import public_env
+from harness.domain.execution import Log
 from harness.domain.host import Card
 from harness.domain.options import Options
 from harness.domain.result import Finding, Rerun, Result, Soak, StoredSettings, Witness
 from harness.results.evidence import Facts
 from harness.results.pairing import Traits
-from harness.results.privacy import host_id, public_env, scrub
+from harness.results.privacy import Scrubber, host_id, is_masked, unmasked
 from harness.results.verdict import Verdict
 from harness.runners.local import tuning
 from harness.runners.runner import Environment, Footprint, Launch, workload_hash
 
 SELECTING = ("device", "python", "torch", "cuda", "cudnn", "rocm", "musa", "driver", "os", "base_image")
+FROM_THE_MACHINE = ("findings", "libraries", "architectures", "inherited", "dockerfile")
+FOR_READERS = ("note", "workaround", "reasons", "sample")
 
 
 @dataclass
@@ -78,26 +82,20 @@ def reproduce_command(
 
 def options_of(reproduce: str) -> Options:
     """The inverse of reproduce_command."""
-    words, given = iter(shlex.split(reproduce)[2:]), dict[str, Any]()
+    words, given = map(unmasked, shlex.split(reproduce)[2:]), dict[str, Any]()
     for word in words:
         name = "file" if word == "-f" else word.removeprefix("--").replace("-", "_")
         default = getattr(Options(), name, None)
         value = True if default is False else next(words, "")
         given[name] = [*given.get(name, ()), value] if default == () else value
+    if is_masked(given.get("base_image", "")):  # the cache has been emptied, or it is another host's
+        del given["base_image"]
     return Options(**{name: value for name, value in given.items() if hasattr(Options(), name)})
-
-
-def _cleaned(value: Any, cell: Cell) -> Any:
-    if isinstance(value, dict):
-        return {key: _cleaned(item, cell) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_cleaned(item, cell) for item in value]
-    return scrub(plain(value), cell.settings.env) if isinstance(value, str) else value
 
 
 def stored_settings(cell: Cell) -> StoredSettings:
     public = {"env": public_env(cell.settings.env), "checks": [path.name for path in cell.settings.checks]}
-    return StoredSettings.model_validate(_cleaned(asdict(cell.settings) | public, cell))
+    return StoredSettings.model_validate(Scrubber(cell).data(asdict(cell.settings) | public))
 
 
 def traits_of(cell: Cell) -> Traits:
@@ -137,6 +135,7 @@ def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | N
         weights=("published" if with_model.weights else "seeded") if with_model else None,
         workload=workload_hash() if launch else None,
         packages=dict(environment.packages) if environment else {},
+        dockerfile=attempt.footprint.dockerfile,
         base_id=base.id if base else None,
         base_digest=base.digest if base else None,
         repeats=attempt.repeats,
@@ -150,18 +149,21 @@ def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | N
         **vars(replace(attempt.verdict, findings=[*attempt.verdict.findings, *attempt.remarks])),
         **vars(attempt.facts),
     )
+    return _publishable(result, Scrubber(cell))
+
+
+def _publishable(result: Result, scrubber: Scrubber) -> Result:
+    def own(name: str | None) -> str | None:
+        """Our checks' names are looked up, so they must survive a host called `batch`."""
+        return scrubber.text(name) if name and ".py" in name else name
 
     data = result.model_dump()
-    free_text = (
-        "note",
-        "workaround",
-        "reasons",
-        "findings",
-        "checks",
-        "libraries",
-        "architectures",
-        "sample",
-        "inherited",
-        "reproduce",
-    )
-    return Result.model_validate(data | {name: _cleaned(data[name], cell) for name in free_text})
+    data |= {name: scrubber.data(data[name]) for name in FROM_THE_MACHINE}
+    data |= {name: scrubber.data(data[name], keeps_links=True) for name in FOR_READERS}
+    for check in data["checks"]:
+        check |= {"name": own(check["name"]), "message": scrubber.text(check["message"])}
+    for benchmark in (*data["benchmarks"], *(data["baseline"] or {}).get("benchmarks", ())):
+        benchmark |= {name: scrubber.data(benchmark[name]) for name in ("fallbacks", "other_use")}
+    words = pairwise(["", *shlex.split(result.reproduce)])  # it is read back, so only what names a place is touched
+    reproduce = shlex.join(scrubber.text(word) if flag in ("-f", "--base-image") else word for flag, word in words)
+    return Result.model_validate(data | {"stage": own(result.stage), "reproduce": reproduce})

@@ -1,18 +1,44 @@
-"""`report`: the stored results as one page."""
+"""`report`: stored results as a site, and as a table in a README."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness.domain.errors import InputError
 from harness.domain.progress import Progress
-from harness.results.store import load_all, write_atomically
 
 
-def render_report(out: Path | str = "reports", *, progress: Progress | None = None) -> Path:
-    """Render `out`/results to `out`/index.html, and return that path."""
-    from harness.report.page import render_page  # pandas is slow to import
+def render_report(
+    out: Path | str = "reports",
+    *,
+    folders: Sequence[Path | str] = (),
+    update: Path | str | None = None,
+    site_url: str | None = None,
+    progress: Progress | None = None,
+) -> Path:
+    """Render the results in `folders`, or else in `out`/results, as a site in `out`. Returns its first page."""
+    from harness.report.site.folder import result_files
+    from harness.report.site.readme import Readme, link_start
+    from harness.report.site.render import render_site
 
-    out = Path(out)
-    if not (out / "results").is_dir():
-        raise InputError(f"There is no folder {out / 'results'}.", "Run `gpumatrix run` first, or give its --out.")
-    write_atomically(out / "index.html", render_page(load_all(out, progress or Progress())))
+    out, progress, files = Path(out), progress or Progress(), dict[str, str]()
+    if site_url is not None and not update:
+        raise InputError(
+            "--site-url is for the links that --update writes.", "Add --update README.md, or leave it out."
+        )
+    if not folders and not (out / "results").is_dir():
+        fix = "Run `gpumatrix run` first, or name the folders that hold the results."
+        raise InputError(f"There is no folder {out / 'results'}.", fix)
+    if update:  # so that nothing is written before a mistake is found
+        links, _ = link_start(Path(update), out, site_url), Readme.read(Path(update))
+    for folder in [folders] if isinstance(folders, str | Path) else folders or [out]:
+        files |= (found := result_files(Path(folder)))
+        if folders and not found:
+            progress.say(f"{folder} holds no results.")
+    if folders and not files:
+        raise InputError(
+            "No folder holds a result, so the site was left as it is.", "Give the --out of a `run` or `build`."
+        )
+    entries = render_site(files, out, progress)
+    if update:
+        Readme.read(Path(update)).write(entries, links)
     return out / "index.html"

@@ -22,7 +22,7 @@ from harness.jobs.stages import Stages
 from harness.matrix.load import load_flags
 from harness.results.comparison import compare_results
 from harness.results.pairing import baselines, newest
-from harness.results.privacy import scrub
+from harness.results.privacy import Scrubber
 from harness.results.store import load_all, load_given, results_folder, save
 from harness.runners.choice import Runners
 
@@ -150,7 +150,7 @@ class Walk:
         options, file = self.stages.options, self.stages.plan.file
         reproduce = reproduce_command(self.command, options, file, attempt.planned.id, attempt.runner)
         result = make_result(attempt, reproduce, self.stages.plan.unselected)
-        save(self.folder, result, scrub(attempt.log.text(), attempt.planned.settings.env))
+        save(self.folder, result, Scrubber(attempt.cell).log(attempt.log.text()))
         return result
 
 

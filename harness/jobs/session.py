@@ -15,6 +15,7 @@ from typing import Any
 from harness.advice.diagnosis import read_log
 from harness.builds.cache import SCRATCH, cache_folder
 from harness.domain.cell import PLUS
+from harness.domain.credentials import known_secrets, without_credentials
 from harness.domain.errors import GpumatrixError, HostError, InputError, StackError
 from harness.domain.execution import Log
 from harness.domain.host import Card
@@ -75,7 +76,11 @@ class Session:
             return last
         if self.interrupted_at is not None and not last:
             raise KeyboardInterrupt
-        raise BLAME[last["blame"]](last["cause"], last["fix"]) if last else _crash(code, log.text())
+        raise (
+            BLAME[last["blame"]](last["cause"], last["fix"])
+            if last
+            else _crash(code, without_credentials(log.text(), known_secrets(ticket.cell.settings.env)))
+        )
 
     def _order(self, task: str, asked: Asked, model: Model) -> dict[str, object]:
         cell, result, vendor = self.ticket.cell, self.ticket.result, VENDORS[self.cards[0].vendor]

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from harness.domain.cell import VendorName
+from harness.domain.comparison import THRESHOLD
 from harness.matrix import values as v
 
 
@@ -112,7 +113,7 @@ class Flags(Axes):
     base_image: v.ImageName | None = None
     soak: v.Seconds = 0
     repeat: Annotated[int, Field(ge=1, le=1000)] | None = None
-    threshold: v.Share = 0.05
+    threshold: v.Share = THRESHOLD
     os: Literal["linux", "windows"] | None = None
     runner: Literal["auto", "docker", "venv", "current"]
     profile: Literal["standard", "quick"]

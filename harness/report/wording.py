@@ -28,6 +28,21 @@ STATUSES: dict[Status, Look] = {
 }
 
 
+LOOKS: dict[str, Look] = {
+    **{str(status): look for status, look in STATUSES.items()},
+    "disagree": Look("≠", "yellow", "Measured: the hosts' newest results differ."),
+}
+EVIDENCE_WORDS = {"measured": "Measured", "built": "Built only", "predicted": "Predicted", "unknown": "Unknown"}
+
+
+def size(count_bytes: float) -> str:
+    return f"{count_bytes / 1e9:,.1f} GB" if count_bytes >= 1e9 else f"{count_bytes / 1e6:,.0f} MB"
+
+
+def per_price(tokens_per_second: float) -> str:
+    return rate(tokens_per_second) if tokens_per_second >= 10 else f"{tokens_per_second:.3g}"
+
+
 def rate(tokens_per_second: float) -> str:
     return f"{tokens_per_second:,.0f}" if tokens_per_second >= 100 else f"{tokens_per_second:.1f}"
 

@@ -1,30 +1,112 @@
-"""Keep credentials and the user's home folder out of what is stored."""
+"""What is stored tells of no person, machine or network, and holds no secret."""
 
+import getpass
 import os
 import re
+import socket
 import uuid
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from harness.builds.cache import cache_root, digest, lock
+from harness.builds.sources import pip_settings
+from harness.domain.cell import Cell
+from harness.domain.credentials import HIDDEN, known_secrets, without_credentials
+from harness.domain.execution import plain
+from harness.results.addresses import (
+    hosts_in,
+    is_internal,
+    is_public,
+    registry_of,
+    with_addresses,
+    without_addresses,
+)
 
-SECRET_NAME = re.compile(r"(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|AUTH|(API|ACCESS|PRIVATE)?KEY)(_|$)")
-HIDDEN = "***"
-SHORTEST_SECRET = 6  # hiding every "1" or "true" would ruin a log
+USER, HOST = "HIDDEN-USER", "HIDDEN-HOST"
+# Names that tell of nobody, and that a log needs as words.
+GENERIC = re.compile(
+    r"(?i).{0,2}|root|users?|admin|nobody|tests?|app|runner|docker|venv|build|(local)?host|server|node|worker|main"
+    r"|linux|ubuntu|debian|python|(py)?torch|nvidia|amd|cuda|rocm|musa|gpu|cpu|gpumatrix"
+)
+OTHER_HOMES = re.compile(r"""(?i)(/home/|/Users/|\b[a-z]:\\{1,2}Users\\{1,2})(?!HIDDEN-)[^/\\\s'"`:;,]+""")
+SERIALS = re.compile(
+    r"\b(?:GPU|MIG)-[0-9a-fA-F]{8}[0-9a-fA-F-]*|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
+    r"|\b(?:[0-9a-fA-F]{2}:){5}[0-9a-fA-F]{2}\b"
+    r"""|\b((?i:(?:\w+_)?serial(?:[ _]?number)?|unique[ _]id|uuid|pdi)["']?[ \t]{0,60}[:=][ \t]*["']?)"""
+    r"(?=[\w-]*\d)[\w-]{6,}"
+)
+SOURCE_VARIABLE = re.compile(r"(?i)INDEX|PROXY|MIRROR|ENDPOINT|FIND_LINKS|DOCKER_HOST")
 
 
-def public_env(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: HIDDEN if SECRET_NAME.search(name) else value for name, value in env.items()}
+def _own_names() -> dict[str, str]:
+    host, user = socket.gethostname(), ""
+    with suppress(KeyError, OSError):  # a user without a passwd entry
+        user = getpass.getuser()
+    return {host.partition(".")[0]: HOST, host: HOST, Path.home().name: USER, user: USER}
 
 
-def scrub(text: str, env: Mapping[str, str]) -> str:
-    for name, value in (*os.environ.items(), *env.items()):
-        if len(value) >= SHORTEST_SECRET and SECRET_NAME.search(name):
-            text = text.replace(value, HIDDEN)
-    text = re.sub(r"(?<=://)[^/\s]{1,2000}@", f"{HIDDEN}@", text)
-    home = str(Path.home())
-    return re.sub(rf"(?<![\w/.]){re.escape(home)}(?=[/\\])", "~", text) if len(home) > 1 else text
+def _sources(cell: Cell) -> list[str]:
+    """Whatever may name a place that it fetches from."""
+    settings = cell.settings
+    # Asking pip takes a process, and settings that were never read have sent nothing anywhere.
+    of_pip = pip_settings().values() if pip_settings.cache_info().currsize else ()
+    of_host = [value for name, value in os.environ.items() if SOURCE_VARIABLE.search(name)]
+    return [*of_pip, *of_host, settings.index or "", *settings.packages, *settings.setup, *settings.env.values()]
+
+
+class Scrubber:
+    """For the texts of one cell."""
+
+    def __init__(self, cell: Cell) -> None:
+        sources, registry = _sources(cell), registry_of(cell.settings.base or "")
+        self.secrets = known_secrets(cell.settings.env, sources)
+        self.mirrors = hosts_in(sources) | ({registry} if registry else set())
+        # A host called after its card is named by the cell's id already.
+        self.names = [
+            (re.compile(rf"(?i)(?<![a-z0-9])(?<!HIDDEN-){re.escape(name)}(?![a-z0-9])"), mark)
+            for name, mark in sorted(_own_names().items(), key=lambda pair: -len(pair[0]))
+            if not GENERIC.fullmatch(name) and f"-{name.lower()}-" not in f"-{cell.id}-"
+        ]
+
+    def text(self, text: str, *, keeps_links: bool = False, remember: bool = True) -> str:
+        """`keeps_links`: it was written for readers, so only its links to mirrors and inner hosts go."""
+
+        def is_hidden(host: str) -> bool:
+            return host in self.mirrors or is_internal(host) or not (keeps_links or is_public(host))
+
+        text = without_addresses(without_credentials(plain(text), self.secrets), self.mirrors, is_hidden, remember)
+        if len(home := str(Path.home())) > 1:
+            text = re.sub(rf"(?<![\w/.]){re.escape(home)}(?![\w.-])", "~", text)
+        for name, mark in self.names:
+            text = name.sub(mark, text)
+        return SERIALS.sub(r"\1HIDDEN-SERIAL", OTHER_HOMES.sub(rf"\1{HIDDEN}", text))
+
+    def log(self, text: str) -> str:
+        return self.text(text, remember=False)
+
+    def data(self, value: Any, keeps_links: bool = False) -> Any:
+        """Each text in it."""
+        if isinstance(value, dict):
+            return {key: self.data(item, keeps_links) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.data(item, keeps_links) for item in value]
+        return self.text(value, keeps_links=keeps_links) if isinstance(value, str) else value
+
+
+def unmasked(text: str) -> str:
+    """As far as this host can tell. Credentials stay hidden."""
+    names = {mark: name for name, mark in _own_names().items()}
+    return with_addresses(text).replace(USER, names.get(USER, USER)).replace(HOST, names.get(HOST, HOST))
+
+
+def unmasked_value(text: str) -> str:
+    """Of a setting, which may be a path in the home folder."""
+    return os.path.expanduser(unmasked(text))  # noqa: PTH111
+
+
+def is_masked(text: str) -> bool:
+    return HIDDEN in text or "HIDDEN-" in text
 
 
 def host_id() -> str:

@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC
 from pathlib import Path
 
 from harness.domain.errors import HostError, InputError
@@ -72,15 +73,26 @@ def load_all(out: Path, progress: Progress) -> list[Stored]:
     return _load(out / "results", progress.say)
 
 
+class Unreadable(Exception):
+    """Its text says why."""
+
+
+def read_result(path: Path) -> Result:
+    try:
+        data = json.loads(path.read_bytes())
+        if data["format"] > FORMAT:
+            raise Unreadable("it is from a newer gpumatrix. Upgrade to read it.")
+        result = Result.model_validate(data)
+        return result.model_copy(update={"time": result.time.astimezone(UTC)})
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, OverflowError):
+        raise Unreadable("it is damaged, or not a result.") from None
+
+
 def _load(folder: Path, say: Callable[[str], None]) -> list[Stored]:
     stored = []
     for path in sorted(folder.rglob("*.json")):
         try:
-            data = json.loads(path.read_bytes())
-            if data["format"] > FORMAT:
-                say(f"Skipped {path}: it is from a newer gpumatrix. Upgrade to read it.")
-            else:
-                stored.append(Stored(Result.model_validate(data), path))
-        except (OSError, ValueError, KeyError, TypeError, RecursionError):
-            say(f"Skipped {path}: it is damaged, or not a result.")
+            stored.append(Stored(read_result(path), path))
+        except Unreadable as why:
+            say(f"Skipped {path}: {why}")
     return sorted(stored, key=lambda item: item.result.time)

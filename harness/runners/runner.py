@@ -40,6 +40,7 @@ class Footprint:
     parts: Sequence[str] = ()  # images or folders, each on top of those before it
     wheels: Sequence[str] = ()
     needs: Sequence[Need] = ()
+    dockerfile: str | None = None  # known before the build, so that a failed one has it too
 
 
 @dataclass(frozen=True)

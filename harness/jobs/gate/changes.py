@@ -13,7 +13,7 @@ from harness.domain.progress import Progress
 from harness.domain.result import Result
 from harness.jobs.plan import make_plan
 from harness.jobs.record import options_of, stored_settings
-from harness.results.privacy import HIDDEN
+from harness.results.privacy import is_masked, unmasked_value
 from harness.runners.choice import Runners
 from harness.runners.runner import Environment
 from harness.vendors import VENDORS, cpu
@@ -94,7 +94,8 @@ def _of_the_settings(result: Result, written: Cell) -> Iterator[str]:
 
 def _cell_of(result: Result, written: Cell | None) -> Cell:
     """As it passed. The values that a result masks come from the matrix, else from this environment."""
-    env = {name: os.path.expanduser(value) for name, value in result.settings.env.items() if value != HIDDEN}  # noqa: PTH111
+    values = {name: unmasked_value(value) for name, value in result.settings.env.items()}
+    env = {name: value for name, value in values.items() if not is_masked(value)}
     env |= {name: os.environ[name] for name in result.settings.env if name not in env and name in os.environ}
     settings = Settings(
         env=env | dict(written.settings.env if written else {}),

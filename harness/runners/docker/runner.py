@@ -28,6 +28,7 @@ from harness.runners.docker.attached import Attached, converse, has_terminal
 from harness.runners.docker.bases import Base, Bases
 from harness.runners.docker.engine import ENGINE_ERRORS, Engine, trouble
 from harness.runners.docker.images import ensure_image, layer_tags, missing_layers, remove_image
+from harness.runners.docker.secrets import Secrets
 from harness.runners.ownership import owner
 from harness.runners.runner import (
     COMMAND,
@@ -94,7 +95,8 @@ class DockerRunner:
                 needs += downloads
                 # Until a layer is stored, its container holds it too.
                 needs += [Need(tag, self.engine.folder, size, size)] if self.engine.folder else []
-        return Footprint([*tags, final], [name for layer in recipe.layers for name in names_of(layer.pins)], needs)
+        wheels = [name for layer in recipe.layers for name in names_of(layer.pins)]
+        return Footprint([*tags, final], wheels, needs, recipe.dockerfile)
 
     def drop(self, part: str) -> None:
         with suppress(*ENGINE_ERRORS):
@@ -109,20 +111,21 @@ class DockerRunner:
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
         options = self._on_cards(launch.cell, launch.cards or [Card("cpu", "cpu")], WORKLOAD_ENV)
         env = options["environment"]
-        files = launch.files(WEIGHTS if launch.weights else None, env)
+        files, secrets = launch.files(WEIGHTS if launch.weights else None, env), Secrets.take(env, environment.python)
         with trouble("The engine could not run the checks"):
             mounts = [Mount(VOLUME, None)]  # a volume, since a tmpfs is gone when the container stops
             if launch.weights:
                 mounts.append(Mount(WEIGHTS, self._weights_volume(environment, launch.weights, log), read_only=True))
             with self.engine.container(
                 environment.id,
-                [environment.python, *COMMAND],
+                secrets.before([environment.python, *COMMAND]),
                 working_dir=WORK,
                 mounts=mounts,
                 **options,
             ) as container:
                 entries: dict[str, bytes | Path] = {f"work/{name}": content for name, content in files.items()}
                 container.put_archive(VOLUME, pack(entries, folder_mode=0o777))
+                secrets.start(container)
                 return self._watch(container, launch.seconds, log)
 
     def _on_cards(self, cell: Cell, cards: Sequence[Card], more: Mapping[str, str]) -> dict[str, Any]:
@@ -166,6 +169,7 @@ class DockerRunner:
 
     @contextmanager
     def _started(self, environment: Environment, program: Program, options: dict[str, Any]) -> Iterator[Attached]:
+        secrets = Secrets.take(options["environment"], environment.python)
         with trouble("The engine could not run it"):
             is_rootless = "name=rootless" in self.engine.client.info().get("SecurityOptions", [])
             mounts = [
@@ -174,7 +178,7 @@ class DockerRunner:
             ]
             with self.engine.container(
                 environment.id,
-                list(program.command),
+                secrets.before(program.command),
                 user="0:0" if is_rootless else "{}:{}".format(*owner()),  # a rootless engine's root is the user
                 working_dir=self.place(program.shares[0]),
                 mounts=mounts,
@@ -183,7 +187,7 @@ class DockerRunner:
                 **options,
             ) as container:
                 attached = Attached(container, options.get("tty", False))
-                container.start()
+                secrets.start(container)
                 yield attached
 
     def _watch(self, container: Container, timeout: float, log: Log) -> Execution:
@@ -191,7 +195,6 @@ class DockerRunner:
             with suppress(*ENGINE_ERRORS):
                 container.kill()
 
-        container.start()
         start, deadline = time.monotonic(), threading.Timer(timeout + GRACE_SECONDS, stop)
         deadline.daemon = True
         deadline.start()

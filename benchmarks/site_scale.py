@@ -1,0 +1,71 @@
+"""What `report` costs at 1,000 and 10,000 invented results: a first render, a rerun, and opening the first page."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+ROOT = Path(__file__).resolve().parent.parent
+SIZES, RERUNS = (1_000, 10_000), 5
+INVENT = "from invented_lab import *; store({!r}, {}, 'a line of a log\\n' * 300)"
+
+
+def invent(folder: Path, results: str) -> None:
+    subprocess.run([sys.executable, "-c", INVENT.format(str(folder), results)], cwd=ROOT / "tests", check=True)
+
+
+def report(folder: Path) -> tuple[float, float]:
+    """Seconds, and the peak in MB."""
+    start, env = time.perf_counter(), os.environ | {"GPUMATRIX_CACHE": str(folder.parent / "cache")}
+    command = [sys.executable, "-m", "harness", "report", "--out", str(folder)]
+    process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.perf_counter() - start, usage.ru_maxrss / 1e3
+
+
+def opening_seconds(page: Path) -> float:
+    """Until its first frame after loading."""
+    painted = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+    with sync_playwright() as playwright:
+        tab, times = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []
+        for _ in range(RERUNS):
+            tab.goto("about:blank")
+            tab.goto(page.as_uri())
+            times.append(float(tab.evaluate(painted)) / 1000)
+    return statistics.median(times)
+
+
+def main() -> None:
+    for each in (10, 1):
+        figures = []
+        for size in SIZES:
+            with tempfile.TemporaryDirectory() as name:
+                folder, reruns = Path(name, "reports"), []
+                invent(folder, f"crowd({size}, {each})")
+                seconds, peak = report(folder)
+                for number in range(RERUNS):
+                    invent(folder, f"[cell('Card {number}', train=2e5, day=20, torch='2.0.0', price=900)]")
+                    reruns.append(report(folder)[0])
+                page = folder / "index.html"
+                print(
+                    f"{size:,} results, {each} a cell: {seconds:.1f} s, {peak:.0f} MB; "
+                    f"rerun {statistics.median(reruns):.2f} s; "
+                    f"first page {page.stat().st_size / 1e3:.0f} kB, open in {opening_seconds(page):.2f} s",
+                    flush=True,
+                )
+                figures.append((seconds, peak))
+        time_ratio, memory_ratio = (large / small for small, large in zip(*figures, strict=True))
+        print(
+            f"Ten times the results: {time_ratio:.1f} times the time, {memory_ratio:.1f} times the memory", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

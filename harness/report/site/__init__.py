@@ -1,0 +1,1 @@
+"""Stored results as a static site, and its exports."""

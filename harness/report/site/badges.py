@@ -1,0 +1,61 @@
+"""SVG badges: one for each cell, for each device, and for the whole table."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from harness.domain.cell import slug
+from harness.report.site.layout import DOT, card_of, stack_of
+from harness.report.site.standing import file_name
+from harness.report.site.table import Entry
+from harness.report.site.templates import fill
+
+# Green is only for what was measured. Each takes white letters at 4.5 to 1 or more.
+GREEN, AMBER, RED, BLUE, VIOLET, GREY = "#1a7f37", "#9a6700", "#cf222e", "#0969da", "#8250df", "#6e7781"
+SAID = {
+    "pass": ("pass", GREEN),
+    "workaround": ("pass with workaround", GREEN),
+    "partial": ("partial", AMBER),
+    "disagree": ("hosts disagree", AMBER),
+    "fail": ("fail", RED),
+    "built": ("built, not run", BLUE),
+    "incompatible": ("predicted incompatible", VIOLET),
+    "untested": ("untested", GREY),
+    "error": ("unknown", GREY),
+}
+LONGEST = 120
+
+
+def _badge(label: str, message: str, colour: str) -> str:
+    texts = [re.sub(r"[\s\ufffe\uffff]+", " ", text)[:LONGEST] for text in (label, message)]
+    # The text is stretched to this length, so a guess at the font will do.
+    widths = [
+        sum(4 if sign in " .,:il1t\N{MIDDLE DOT}" else 8 if sign.isupper() else 7 for sign in text) for text in texts
+    ]
+    return fill("badge.svg.j2", texts=texts, widths=widths, colour=colour)
+
+
+def cell_badge(entry: Entry) -> str:
+    stack, (message, colour) = stack_of(entry), SAID[entry.status]
+    is_quick = entry.results[0].profile == "quick" and colour == GREEN
+    return _badge(DOT.join([card_of(entry), stack.title, stack.detail]), message + " (quick)" * is_quick, colour)
+
+
+def _tally(label: str, entries: Sequence[Entry]) -> str:
+    counts = Counter[str](entry.status for entry in entries)
+    words = [f"{counts[status]} {said.replace(',', ' and')}" for status, (said, _) in SAID.items() if counts[status]]
+    colours = {SAID[status][1] for status in counts}
+    if GREEN in colours or AMBER in colours:
+        colour = AMBER if colours & {AMBER, RED} else GREEN
+    else:
+        colour = next((one for one in (RED, BLUE, VIOLET) if one in colours), GREY)
+    return _badge(label, ", ".join(words).replace(" and not run", " only") or "no results", colour)
+
+
+def overview_badges(entries: Sequence[Entry]) -> Mapping[str, str]:
+    devices: dict[str, list[Entry]] = {}
+    for entry in entries:
+        name = slug(card_of(entry).replace("\N{MULTIPLICATION SIGN} ", "x"))
+        devices.setdefault(file_name(name or entry.device), []).append(entry)
+    badges = {f"badges/devices/{name}.svg": _tally(card_of(found[0]), found) for name, found in devices.items()}
+    return badges | {"badges/summary.svg": _tally("gpumatrix", entries)}

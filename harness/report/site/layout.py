@@ -1,0 +1,124 @@
+"""Entries as grids of stacks by devices, with numbered footnotes: the same in HTML and in Markdown."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from harness.domain.cell import ANY_DEVICE, BUNDLED, LABELS, PLUS
+from harness.domain.versions import parts
+from harness.report.site.table import Entry
+
+VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "musa": "Moore Threads", "cpu": "CPU"}
+TOOLKITS = ("cuda", "rocm", "musa")
+MOST_COLUMNS = 12  # which also keeps a sparse table from growing with rows times columns
+DOT = " \N{MIDDLE DOT} "
+
+
+@dataclass(frozen=True, order=True)
+class Heading:
+    order: tuple[object, ...]
+    title: str
+    detail: str
+    versions: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True)
+class Grid:
+    vendor: str
+    title: str
+    columns: list[Heading]
+    rows: dict[Heading, dict[Heading, list[Entry]]]
+
+    @property
+    def entries(self) -> list[Entry]:
+        """As they are read."""
+        return [entry for row in self.rows.values() for column in self.columns for entry in row.get(column, ())]
+
+
+def newest_first(version: str) -> tuple[int, ...]:
+    """A word, such as `bundled`, comes before the numbers."""
+    return (*(-number for number in parts(version)), 1) if parts(version) else ()
+
+
+def stack_of(entry: Entry) -> Heading:
+    declared = entry.declared
+    toolkit = next((name for name in TOOLKITS if name in declared), "")
+    named = {name: f"{LABELS[name]} {version}" for name, version in declared.items() if name in LABELS}
+    title = [named.get("torch"), named.get(toolkit, "CPU build")]
+    detail = [
+        named.get("cudnn") if declared.get("cudnn") != BUNDLED else None,
+        named.get("python"),
+        entry.mode,
+        entry.name,
+    ]
+    versions = [newest_first(declared.get(name, "")) for name in ("torch", toolkit, "cudnn", "python")]
+    return Heading((toolkit, *versions), DOT.join(filter(None, title)), DOT.join(filter(None, detail)), declared)
+
+
+def card_of(entry: Entry) -> str:
+    several = f" \N{MULTIPLICATION SIGN} {entry.count}" * (entry.count > 1 and PLUS not in entry.device)
+    return {"cpu": "CPU", ANY_DEVICE: "Any card"}.get(entry.device, entry.device) + several
+
+
+def column_of(entry: Entry) -> Heading:
+    order = (entry.device == ANY_DEVICE, entry.device, entry.count)
+    return Heading(order, card_of(entry), f"driver {entry.declared_driver}" if entry.declared_driver else "")
+
+
+def grids(entries: Iterable[Entry]) -> list[Grid]:
+    """A vendor's stacks run only on its own cards, so each has its own. Those with measurements come first."""
+    columns: dict[str, dict[Heading, list[Entry]]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.id):
+        columns.setdefault(entry.vendor, {}).setdefault(column_of(entry), []).append(entry)
+
+    def rank(vendor: str) -> tuple[object, ...]:
+        has_run = any(entry.results[0].profile for found in columns[vendor].values() for entry in found)
+        return not has_run, [*VENDORS, vendor].index(vendor), vendor
+
+    found = []
+    for vendor in sorted(columns, key=rank):
+        headings = sorted(columns[vendor])
+        for start in range(0, len(headings), MOST_COLUMNS):
+            some, rows = headings[start : start + MOST_COLUMNS], dict[Heading, dict[Heading, list[Entry]]]()
+            for column in some:
+                for entry in columns[vendor][column]:
+                    rows.setdefault(stack_of(entry), {}).setdefault(column, []).append(entry)
+            span = f": {some[0].title} to {some[-1].title}" * (len(headings) > MOST_COLUMNS)
+            found.append(
+                Grid(vendor, VENDORS.get(vendor, vendor) + span, some, {row: rows[row] for row in sorted(rows)})
+            )
+    return found
+
+
+def foremost(whole: Sequence[Grid], most: int) -> list[Entry]:
+    """Whole rows, from each grid in turn: those with a measurement, and of those the newest stacks."""
+    ranked = []
+    for number, grid in enumerate(whole):
+        rows = [[entry for found in row.values() for entry in found] for row in grid.rows.values()]
+        rows.sort(key=lambda row: all(entry.evidence != "measured" for entry in row))
+        ranked += [(place, number, row) for place, row in enumerate(rows)]
+    kept: list[Entry] = []
+    for _, _, row in sorted(ranked, key=lambda item: item[:2]):
+        if kept and len(kept) + len(row) > most:
+            break
+        kept += row
+    return kept
+
+
+def notes_of(entry: Entry) -> list[tuple[str, str]]:
+    notes = [(("Workaround", result.workaround), ("Note", result.note)) for result in entry.results]
+    return list(dict.fromkeys((kind, text) for pair in notes for kind, text in pair if text))
+
+
+def footnotes(shown: Sequence[Grid]) -> dict[tuple[str, str], int]:
+    notes = dict.fromkeys(note for grid in shown for entry in grid.entries for note in notes_of(entry))
+    return {note: number for number, note in enumerate(notes, 1)}
+
+
+def filter_versions(entries: Sequence[Entry]) -> dict[str, list[str]]:
+    """Of the axes that can tell two entries apart."""
+    found = {name: {entry.declared.get(name) for entry in entries} for name in ("torch", *TOOLKITS, "cudnn", "python")}
+    return {
+        name: sorted(filter(None, versions), key=lambda version: (newest_first(version), version))
+        for name, versions in found.items()
+        if len(versions) > 1
+    }

@@ -1,0 +1,62 @@
+"""The files that speak of all the cells: the table, the speeds, the exports."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from markupsafe import Markup
+
+from harness.report.site import exports
+from harness.report.site.badges import overview_badges
+from harness.report.site.charts import Bars
+from harness.report.site.layout import Grid, filter_versions, footnotes, foremost, grids
+from harness.report.site.markdown import as_markdown
+from harness.report.site.picks import picks
+from harness.report.site.rankings import MOST_BARS, MOST_ROWS, rankings
+from harness.report.site.table import Entry
+from harness.report.site.templates import asset, fill
+
+FIRST_PAGE_CELLS = 500
+WHOLE_TABLE = "all.html"
+
+
+def render_overview(entries: Sequence[Entry], draw: Callable[[Bars], str]) -> dict[str, str]:
+    """From entries in the order of their ids."""
+    whole = grids(entries)
+    newest = max((result.time for entry in entries for result in entry.results), default=None)
+    facts = {
+        "total": len(entries),
+        "counts": Counter(entry.status for entry in entries),
+        "evidence": Counter(entry.evidence for entry in entries),
+        "present_vendors": list(dict.fromkeys(grid.vendor for grid in whole)),
+        "versions": filter_versions(entries),
+        "newest": newest,
+    }
+
+    def table(shown: Sequence[Grid], rest: str | None = None) -> str:
+        return fill("table.html.j2", grids=shown, notes=footnotes(shown), rest=rest, **facts)
+
+    files = {
+        "assets/site.css": asset("site.css"),
+        "assets/site.js": asset("site.js"),
+        "assets/picks.js": f"const PICKS = {json.dumps(picks(entries), separators=(',', ':'))};\n",
+        "speed.html": fill(
+            "speed.html.j2",
+            rankings=rankings(entries),
+            draw=lambda chart: Markup(draw(chart)),
+            most_bars=MOST_BARS,
+            most_rows=MOST_ROWS,
+            newest=newest,
+        ),
+        "table.md": as_markdown(whole),
+        "table.csv": exports.as_csv(entries),
+        "table.json": exports.as_json(entries),
+        exports.SCHEMA: exports.schema(),
+        **overview_badges(entries),
+    }
+    if len(entries) <= FIRST_PAGE_CELLS:
+        return files | {"index.html": table(whole)}
+    return files | {
+        WHOLE_TABLE: table(whole),
+        "index.html": table(grids(foremost(whole, FIRST_PAGE_CELLS)), WHOLE_TABLE),
+    }
