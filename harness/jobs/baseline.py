@@ -98,14 +98,14 @@ def restore(result: Result, attempt: Attempt, runners: Runners, log: Log) -> Res
 
 
 def pair_with_baselines(attempts: Sequence[Attempt], against: Sequence[Result], unselected: Sequence[Cell]) -> int:
-    """Give each cell its baseline, as `compare` will. Returns how many have speeds to stand against."""
+    """Give each cell its baseline, as `compare` will. Returns how many speeds they have to stand against."""
     stored = by_id(against)
     before = {name: Traits.of(results[-1]) for name, results in stored.items()}
     after = {attempt.cell.id: traits_of(attempt.cell) for attempt in attempts if stored}
     ids = pair_ids(before, after, {cell.id for cell in unselected})
     for attempt in attempts:
         attempt.baseline = stored[ids[attempt.cell.id]] if attempt.cell.id in ids else ()
-    return sum(any(old.benchmarks for old in attempt.baseline) for attempt in attempts)
+    return sum(max((len(old.benchmarks) for old in attempt.baseline), default=0) for attempt in attempts)
 
 
 def give_up_on_baseline(attempt: Attempt, cause: str) -> None:

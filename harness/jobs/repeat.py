@@ -29,9 +29,12 @@ class Turns:
     ours: list[Watched] = field(default_factory=list)
     theirs: list[Watched] = field(default_factory=list)
 
-    def take(self, repeat: int | None, threshold: float, cells: int) -> Verdict:
+    def take(self, repeat: int | None, threshold: float, paired: int) -> Verdict:
         """Without `repeat`, until no benchmark is left that looks slower and has not been proved so."""
         verdict, looks = self.first.verdict, (repeat,) if repeat else LOOKS
+        # No fewer than the gate will count, or a slowdown that is proved here would be in doubt there.
+        had = max((len(old.benchmarks) for old in self.attempt.baseline), default=0)
+        tests = (paired + max(0, len(verdict.benchmarks) - had)) * len(looks)
         for count in looks:
             while len(self.ours) < count:
                 # AB, BA, AB: neither side always goes first, so a steady drift cancels.
@@ -39,7 +42,7 @@ class Turns:
                     turn()
                 if (last := self.ours[-1].verdict).status not in PASSING:
                     return self._spoilt(last)
-            if repeat or not self._is_in_doubt(threshold, cells * len(looks)):
+            if repeat or not self._is_in_doubt(threshold, tests):
                 break
         attempt = self.attempt
         attempt.repeats, attempt.witness = len(self.ours), witness_of([self.first, *self.ours])
@@ -84,10 +87,10 @@ class Turns:
             self.baseline = None
             give_up_on_baseline(self.attempt, trouble)
 
-    def _is_in_doubt(self, threshold: float, tests_each: int) -> bool:
+    def _is_in_doubt(self, threshold: float, tests: int) -> bool:
         ours, theirs = _merged(self.ours), _merged(self.theirs) if self.baseline else []
         pairs = [(old, new) for new in ours if (old := same_benchmark(new, theirs))]
-        found = [judge_speed(old, new, threshold, tests_each * len(ours), None) for old, new in pairs]
+        found = [judge_speed(old, new, threshold, tests, None) for old, new in pairs]
         looks_slower = any((one.change or 0) <= -threshold for one in found)
         return looks_slower and all(one.verdict != "regressed" for one in found)
 

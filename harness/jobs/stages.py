@@ -37,7 +37,7 @@ class Stages:
     runners: Runners
     progress: Progress
     against: Sequence[Result] = ()
-    paired: int = 0  # the cells that have speeds to stand against
+    paired: int = 0  # the speeds that all the cells have to stand against
 
     def attempt(self, cell: Cell) -> Attempt:
         """All of them."""
@@ -125,7 +125,7 @@ class Stages:
         if verdict.benchmarks and (self.plan.flags.repeat or self.against):
             with baseline_of(attempt, self.runners, self.options.prune) as baseline:
                 turns = Turns(attempt, first, self.runner_of(attempt), self._clues(attempt), baseline)
-                verdict = turns.take(self.plan.flags.repeat, self.plan.flags.threshold, max(1, self.paired))
+                verdict = turns.take(self.plan.flags.repeat, self.plan.flags.threshold, self.paired)
         return with_architectures(verdict, attempt.forecast, first.facts.architectures)
 
     @cached_property

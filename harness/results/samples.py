@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-FALSE_ALARMS = 0.05  # at most, over all the comparisons of a gate together
+FALSE_ALARMS = 1 / 40  # at most, over all the comparisons of a gate together
+OVERSIGHTS = 0.05  # at most, of the slowdowns that are called ruled out
 TRIMMED, TRIMMED_FROM = 0.2, 7  # a burst of other work ruins a few processes, so the extremes are set aside (Yuen)
 LEAST_SPREAD = 0.002  # equal figures are luck, not certainty
 USUAL_SPREAD = 0.05  # for advice, when one process on each side tells none

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.domain.comparison import Change
 from harness.domain.result import Benchmark, Result
-from harness.results.samples import FALSE_ALARMS, estimate
+from harness.results.samples import FALSE_ALARMS, OVERSIGHTS, estimate
 
 # A workload suffers more than the witness does. A GPU's only waits for the host to start its kernels.
 SENSITIVITY = {"cpu": 2.0, "gpu": 1.0}
@@ -80,7 +80,7 @@ def judge_speed(base: Benchmark, new: Benchmark, threshold: float, tests: int, m
         return Judgement("regressed", f"{word}.", change, interval)
     if gain >= large and gain > margin:
         return Judgement("improved", f"{word}.", change, interval)
-    worst = found.change - found.margin(FALSE_ALARMS)
+    worst = found.change - found.margin(OVERSIGHTS)
     if worst - max(0, machine.faster.size - WITNESS_NOISE) > -large:
         return Judgement("unchanged", f"A slowdown of {100 * threshold:g}% is ruled out.", change, interval)
     if worst > -large:
@@ -91,7 +91,7 @@ def judge_speed(base: Benchmark, new: Benchmark, threshold: float, tests: int, m
     if loss >= large:
         repeat = found.repeats_for(loss, level, have)
     else:
-        repeat = found.repeats_for(max(found.change + large, large / 2), FALSE_ALARMS, have)
+        repeat = found.repeats_for(max(found.change + large, large / 2), OVERSIGHTS, have)
     why = "the processes differ too much to tell" if found.freedom else "one process on each side proves nothing"
     advice = f"--repeat {repeat}{'' if is_paired else ' on both sides'} should decide."
     return Judgement("inconclusive", f"{word}, but {why}. {advice}", change, interval, repeat)
