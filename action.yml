@@ -81,7 +81,7 @@ runs:
         if [ "$STRICT" = true ]; then flags+=(--strict); fi
         compared=false
         code=0
-        if [ -n "$BASELINE" ] && [ -d "$BASELINE/results" ]; then
+        if [ -n "$BASELINE" ] && [ -n "$(find -L -- "$BASELINE" -name '*Z_*.json' -print -quit 2>/dev/null)" ]; then
           compared=true
           flags+=(--against "$BASELINE" --threshold "$THRESHOLD")
         elif [ -n "$BASELINE" ]; then

@@ -11,7 +11,10 @@ from support import gpumatrix, invented, write
 import harness
 from harness.catalog.axes import versions_from
 from harness.domain.cell import Stack
+from harness.domain.progress import Progress
+from harness.domain.result import Finding
 from harness.domain.versions import parts
+from harness.jobs.bisect import Search
 
 CPU = harness.Options(device=["cpu"])
 
@@ -65,6 +68,15 @@ def test_errors_are_stepped_round(world, broken, answer):
     world(lambda version: "error" if version[:2] == broken else "fail" if version >= (2, 9) else STEADY)
     found = harness.bisect("torch", "2.1.0", "2.13.0", CPU)
     assert (found.good, found.bad, found.undecided) == answer
+
+
+def test_a_version_whose_dependency_the_index_lacks_is_not_bad():
+    search = Search("torch", CPU, True, Progress())
+    lacking, broken = (
+        invented("fail", stage="build", findings=[Finding(cause=cause, fix="")])
+        for cause in ("Because there is no version of nvidia-cudnn-cu12==9.1", "torch needs numpy<2, and you numpy>2")
+    )
+    assert search.is_void(lacking) and not search.is_void(broken)
 
 
 def test_a_version_that_the_matrix_excludes_is_stepped_round(world):

@@ -42,6 +42,11 @@ def test_junit_agrees_with_the_exit_code(result, lax, strict):
         assert exit_code(results, is_strict) == (1 if expected[0] else 3 if expected[1] else 0)
 
 
+@pytest.mark.parametrize(("status", "expected"), [("incompatible", (1, 0, 1)), ("untested", (0, 1, 1))])
+def test_junit_fails_when_nothing_was_tested(status, expected):
+    assert counts(junit_xml([invented(status)], None, False)) == expected
+
+
 def test_text_stays_text():
     odd = "a | b\n# <img src=x> [link](http://x) ]]> \x1b[31m\x00\uffff @someone"
     results = [invented("fail", findings=[Finding(cause=odd, fix="")])]
@@ -94,7 +99,7 @@ def test_resume_runs_only_what_has_no_result_or_ended_in_error(three_cells):
     (good,) = cells_of("run", *VENV, "--only", "*good", "--resume")
     first = cells_of("run", *VENV, "--resume", code=1)
     assert [cell["status"] for cell in first] == ["pass", "fail", "error", "untested"]
-    assert (first[0], good["selected"], first[1]["selected"], stored()) == (good, True, False, 4)
+    assert (first[0]["time"], good["selected"], first[0]["selected"], stored()) == (good["time"], True, False, 4)
     Path("mended").touch()
     second = cells_of("run", *VENV, "--resume", code=1)
     assert (second[:2], second[2]["status"], second[3], stored()) == (first[:2], "pass", first[3], 5)
@@ -102,6 +107,13 @@ def test_resume_runs_only_what_has_no_result_or_ended_in_error(three_cells):
     three_cells.write_text(three_cells.read_text().replace("name: good", "name: good, env: {A: b}"))
     third = cells_of("run", *VENV, "--resume", code=1)
     assert (third[0]["settings"]["env"], third[1:], stored()) == ({"A": "b"}, second[1:], 6)
+
+
+def test_a_kept_selection_excuses_no_vanished_cell(three_cells):
+    cells_of("run", *VENV, "--out", "base", code=1)
+    cells_of("run", *VENV, "--only", "*good")
+    write("matrix.yaml", "torch: none\ninclude: [{device: cpu, name: good, checks: test_good.py}]")
+    assert gpumatrix("run", *VENV, "--resume", "--against", "base").returncode == 1
 
 
 def test_a_build_is_no_result_for_a_run(three_cells):

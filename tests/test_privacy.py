@@ -54,6 +54,15 @@ def scrubber(monkeypatch, tmp_path):
             "acme|team",
         ),
         ("from file:///mnt/acme/wheels", "acme"),
+        ("HTTPConnectionPool(host='10.20.30.40', port=1) Connection to 10.20.30.41 [2001:db8::12]:443", "10.20|db8"),
+        (
+            "connect to apt.other.example:80 (10.20.30.40); lookup reg.other.example; git@git.other.example:x",
+            "other|10.2",
+        ),
+        ("C:\\Users\\John Doe\\x", "John|Doe"),
+        ("assert 'tiger-ti...r-tiger' == 'x'", "tiger"),
+        ('curl -u bob:pw1 -H "Authorization: Basic Ym9i" -H "PRIVATE-TOKEN: qrs" x', "pw1|Ym9i|qrs"),
+        ("login bob password pw1; export hf_token=pw2\nHF_TOKEN: pw3\nMY_TOKEN = pw4", r"pw\d"),
         ("hunter22 tiger-tiger word-of-pass", "hunter|tiger|word-of"),
         (f"got {TOKEN}; Authorization: Bearer abc.def.ghi", "hf_|abc"),
         ("MY_TOKEN=abc x --password qrs {'DB_PASSWORD': 'x y z'}", "abc|qrs|y z"),
@@ -72,6 +81,7 @@ def test_a_log_loses(scrubber, text, private):
         "sorted(files, key=name) TOKENIZERS MAX_TOKENS=64 CUDA_VISIBLE_DEVICES=0 $HF_TOKEN",
         "/opt/venv/lib/python3.11/site-packages/nvidia/cudnn/lib, 12:30:45, 0000:01:00.0, serialization: safetensors",
         "tcp 127.0.0.1:29500",
+        "docker run --user 1000:1000 x; python -u a.py; Traceback ... ok; curand (10.3.9.90)",
     ],
 )
 def test_a_log_keeps(scrubber, text):
@@ -94,6 +104,23 @@ def test_a_host_named_after_its_device_or_a_library_spoils_nothing(monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "h100")
     monkeypatch.setattr(getpass, "getuser", lambda: "nvidia")
     assert Scrubber(expand(device=["H100"])[0]).log("NVIDIA H100") == "NVIDIA H100"
+
+
+def test_a_secret_is_hidden_as_python_prints_it_and_a_setting_may_name_a_server():
+    (cell,) = expand("devices: cpu\nenv: {DB_PASSWORD2: 'back\\slash', MODEL_HOST: models.other.example}")
+    assert not re.search("slash|other", Scrubber(cell).log(repr("back\\slash") + " models.other.example"))
+
+
+def test_a_user_whose_name_is_a_word_spoils_nothing(monkeypatch):
+    for name, kept in (("max", "max_split_size_mb:128, max error"), ("dev", "python3-dev /dev/kfd rocm/dev-ubuntu")):
+        monkeypatch.setattr(getpass, "getuser", lambda name=name: name)
+        scrubber = Scrubber(expand(device=["cpu"])[0])
+        assert scrubber.log(kept) == kept and name not in scrubber.log(f"/tmp/pytest-of-{name} /data/{name}/x {name}@a")
+
+
+@pytest.mark.parametrize("name", ["SSHPASS", "TOKEN1", "API_KEYS", "REGISTRY_CREDS", "DB_PW", "JWT", "GITHUB_OAUTH"])
+def test_other_names_of_credentials(name):
+    assert public_env({name: "1", "OLDPWD": "1"}) == {name: "***", "OLDPWD": "1"}
 
 
 def test_a_variable_is_a_credential_by_its_name_or_its_value():

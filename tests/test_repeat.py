@@ -107,6 +107,11 @@ def test_a_baseline_that_no_longer_runs_neither_fails_the_new_cell_nor_passes_fo
     assert not any(row["in_turn"] for row in document["comparisons"])
 
 
+def test_resume_does_not_take_a_short_soak_for_a_long_one():
+    (short,) = cells_of(*RUN, "--soak", "1s")
+    assert cells_of(*RUN, "--soak", "1s", "--resume") == [short] != cells_of(*RUN, "--soak", "2s", "--resume")
+
+
 def test_two_processes_that_train_together_are_repeated_too():
     write("matrix.yaml", "torch: 2.13.0\ndevices: {name: cpu, count: 2}")
     (cell,) = cells_of("run", "--profile", "quick", "--runner", "venv", "--repeat", "2")

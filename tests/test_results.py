@@ -59,6 +59,12 @@ def test_exit_codes(statuses, usual, strict):
         ([("pass", {}), ("pass", {"profile": "quick"})], ["pass", "pass"]),
         ([("pass", {}), ("error", {"settings": {"dtype": "bf16"}})], ["pass", "error"]),
         ([("error", {}), ("untested", {})], ["untested"]),
+        ([("incompatible", {}), ("untested", {"host": "two"})], ["incompatible"]),
+        ([("fail", {"profile": "standard"}), ("fail", {}), ("built", {})], ["fail"]),
+        (
+            [("fail", {"profile": "standard"}), ("fail", {"profile": "quick"}), ("pass", {"profile": "quick"})],
+            ["fail", "pass"],
+        ),
     ],
 )
 def test_the_newest_evidence_stands(history, shown):
@@ -103,3 +109,9 @@ def test_drift_compares_the_last_third_of_a_soak_with_the_first():
     rates = [100, 104, 1, 90, 90, 90, 80, 500, 75]
     events = [json.dumps({"event": "round", "at_seconds": at, "tokens_per_second": r}) for at, r in enumerate(rates)]
     assert read_evidence("\n".join(events)).soak([]).drift == pytest.approx(-0.2)
+
+
+def test_half_a_character_from_a_check_can_be_stored():
+    event = {"event": "finished", "name": "a", "outcome": "skipped", "message": "caf\udce9.txt"}
+    save(results_folder(OUT), invented("pass", checks=read_evidence(json.dumps(event)).checks), "")
+    assert load_all(OUT, Progress())[0].result.checks[0].message == "caf?.txt"

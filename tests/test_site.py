@@ -242,6 +242,13 @@ def test_a_rerun_renders_only_what_changed_and_ends_as_a_first_one_would(monkeyp
         lambda text: re.sub(r'"tokens_per_second": [\d.]+', '"tokens_per_second": -1', text),
         lambda text: re.sub(r'"tokens_per_second": [\d.]+', '"tokens_per_second": NaN', text),
         lambda text: text.replace('"price": null', '"price": 1e-320'),
+        lambda text: text.replace('"note": null', '"note": "\\udce9"'),
+        lambda text: re.sub(r'"peak_memory_bytes": \d+', '"peak_memory_bytes": -1', text),
+        lambda text: text.replace(
+            '"soak": null',
+            '"soak": {"rounds": [{"at_seconds": 1, "tokens_per_second": 1}], "drift": 0,'
+            ' "cards": [{"highest_celsius": 1}]}',
+        ),
     ],
 )
 def test_one_damaged_file_is_named_each_time_and_the_rest_render(damage):
@@ -289,9 +296,30 @@ def test_no_results_still_render_and_a_wrong_folder_changes_nothing():
     entries(cell("T4"))
     before = site()
     Path("empty").mkdir()
-    for folders, cause in ((["absent", "reports"], "no folder absent"), (["empty"], "No folder holds a result")):
+    write("newer/results/a.json", '{"format": 99}')
+    wrong = {"absent reports": "no folder absent", "empty": "No folder holds a result", "newer": "No result could be"}
+    for folders, cause in ((words.split(), cause) for words, cause in wrong.items()):
         done = gpumatrix("report", *folders)
         assert done.returncode == 2 and cause in done.stderr and site() == before
+
+
+def test_no_result_below_a_folder_is_passed_over():
+    store("all", [cell("T4")])
+    store("all/lab", [cell("L4")])
+    Path("all/linked").symlink_to(Path(store("elsewhere", [cell("A10")])).absolute())
+    Path("all/loop").symlink_to(".")
+    shutil.move(Path(store("loose", [cell("A40")]), "results"), "all/loose")
+    done = gpumatrix("report", "all", "--out", "all")
+    assert (done.stderr, len(list(Path("all/cells").iterdir()))) == ("", 4)
+
+
+@pytest.mark.parametrize("own", ["index.html", "table.md", "assets/site.css"])
+def test_the_users_own_files_are_not_overwritten(own):
+    store("lab", [cell("T4")])
+    mine = write(f"docs/{own}", "mine")
+    for command in (["report", "lab"], ["run", "--device", "H100"]):
+        done = gpumatrix(*command, "--out", "docs")
+        assert (done.returncode, mine.read_text()) == (2, "mine") and own in done.stderr
 
 
 def test_it_needs_no_cache_engine_or_network():

@@ -96,6 +96,7 @@ def test_the_nightly_workflow_keeps_a_baseline_and_then_gates_on_it(project, tem
     assert job.action(given, install=False) == 1 and job.outputs["exit-code"] == "1"
     assert "variable BROKEN" in Path("GITHUB_STEP_SUMMARY").read_text()
     write("matrix.yaml", Path("matrix.yaml").read_text().replace("BROKEN", "SOUND"))
+    Path("evicted/results").mkdir(parents=True)
     assert job.action({"baseline": "evicted", "strict": "true"}, install=False) == 1
     assert job.action({"only": "$(touch injected)"}, install=False) == 2 and not Path("injected").exists()
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from harness.domain.result import Record, Status
+from harness.domain.result import PASSING, Record, Status
 
 THRESHOLD = 0.05  # the least change that counts, unless the user says
 Change = Literal["regressed", "improved", "unchanged", "inconclusive", "not-comparable", "new", "missing"]
@@ -42,9 +42,10 @@ class Gate(Record):
 
     @property
     def is_blind(self) -> bool:
-        """Nothing was judged; or there are speeds, and none of them was."""
+        """None of the speeds was judged; without any, none of the cells that had passed; without any, no cell."""
         speeds = [one for one in self.comparisons if one.benchmark]
-        return not self.regressed and not any(one.is_judged for one in speeds or self.comparisons)
+        passes = [one for one in self.comparisons if one.base_status in PASSING and one.status]
+        return not self.regressed and not any(one.is_judged for one in speeds or passes or self.comparisons)
 
     def exit_code(self, strict: bool = False) -> int:
         if self.regressed or (strict and self.is_blind):

@@ -1,5 +1,6 @@
 """What looks like a credential, by its variable's name or by its own shape."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -9,8 +10,9 @@ HIDDEN = "***"
 SHORTEST = 6  # hiding every "1" or "true" would ruin a log
 SHORTEST_TOKEN = 20  # in the place of a user's name
 NAME = re.compile(
-    r"(TOKEN|SECRETS?|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET|LICENSE)KEY)(_|$)"
-    r"|(^|_)(AUTH|AUTHORIZATION|KEY|PASS|PAT|DSN|COOKIE|WEBHOOK)(_|$)|_PWD$",
+    r"(TOKEN|SECRETS?|PASSW(OR)?DS?|PASSPHRASE|SSHPASS|CREDENTIALS?|CONNECTION_?STRING"
+    r"|(API|ACCESS|AUTH|PRIVATE|SECRET|SIGNING|LICENSE)_?KEYS?)\d*(_|$)"
+    r"|(^|_)(O?AUTH|AUTHORIZATION|BEARER|CREDS|JWT|KEY|PASS|PAT|PW|DSN|COOKIE|WEBHOOK)\d*(_|$)|(?<!^)(?<!^OLD)PWD$",
     re.IGNORECASE,
 )
 SHAPE = re.compile(
@@ -21,8 +23,16 @@ SHAPE = re.compile(
 )
 LOGIN = re.compile(r"(?<=://)[^/\s]{1,2000}@")
 # Capitals only: `key=name` in a traceback is no secret.
-ASSIGNMENT = re.compile(r"""\b([A-Z][A-Z0-9_]{2,80})(=|['"]: )("[^"\n]{1,4000}"|'[^'\n]{1,4000}'|[^\s'"$][^\s'"]*)""")
-FLAG = re.compile(r"(?<![\w-])(--(?:[a-z]+-)?(?:password|token|secret|api-key)[= ])[^\s$-]\S*")
+ASSIGNMENT = re.compile(
+    r"""\b([A-Z][A-Z0-9_]{2,80}|(?<=export )\w{3,80})(=| = |['"]?: )"""
+    r"""("[^"\n]{1,4000}"|'[^'\n]{1,4000}'|[^\s'"$][^\s'"]*)"""
+)
+# What comes after these: a flag, curl's login, a header, and a line of .netrc.
+FLAG = re.compile(
+    r"(?<![\w-])(--(?:[a-z]+-)?(?:password|token|secret|api-key)[= ]|(?:-u|--user)[= ]['\"]?[\w.@-]{1,80}:(?!\d{1,6}\s)"
+    r"|(?i:authorization: (?:basic|token) |[\w-]{1,40}-(?:token|api|key): |login \S{1,80} password ))"
+    r"['\"]?[^\s$'\"-]\S*"
+)
 PARAMETER = re.compile(r"(?i)([?&][\w-]{0,40}(?:token|key|secret|password|signature|credential|sig)=)[^\s&#'\"]+")
 
 
@@ -43,16 +53,33 @@ def known_secrets(env: Mapping[str, str], texts: Iterable[str] = ()) -> list[str
     """Those of a cell, of this process, and in the addresses of `texts`. The longest first, as one may hold another."""
     variables, found = [*os.environ.items(), *env.items()], set[str]()
     for name, value in variables:
-        found.update([value, *value.splitlines()] if NAME.search(name) else ())
+        escaped = [repr(value)[1:-1], json.dumps(value)[1:-1]]
+        found.update([value, *value.splitlines(), *escaped] if NAME.search(name) else ())
     for login in LOGIN.findall(" ".join([*texts, *(value for _, value in variables)])):
         user, _, password = login[:-1].partition(":")
         found.update([password, unquote(password), user * (len(user) >= SHORTEST_TOKEN)])
     return sorted((value for value in found if len(value) >= SHORTEST), key=lambda value: (-len(value), value))
 
 
+def _without_ends(head: str, tail: str, secrets: list[str]) -> tuple[str, str]:
+    """pytest shows only the two ends of a long value, around three dots."""
+    for value in secrets:
+        if (start := head.rfind(value[:SHORTEST])) >= 0 and value.startswith(head[start:]):
+            head = head[:start] + HIDDEN
+        if (end := tail.find(value[-SHORTEST:]) + SHORTEST) >= SHORTEST and value.endswith(tail[:end]):
+            tail = HIDDEN + tail[end:]
+    return head, tail
+
+
 def without_credentials(text: str, secrets: list[str] | None = None) -> str:
-    for value in known_secrets({}) if secrets is None else secrets:
+    known = known_secrets({}) if secrets is None else secrets
+    for value in known:
         text = text.replace(value, HIDDEN)
+    if known and "..." in text:
+        pieces = text.split("...")
+        for place in range(1, len(pieces)):
+            pieces[place - 1], pieces[place] = _without_ends(pieces[place - 1], pieces[place], known)
+        text = "...".join(pieces)
     text = ASSIGNMENT.sub(lambda found: found[1] + found[2] + HIDDEN if NAME.search(found[1]) else found[0], text)
     text = PARAMETER.sub(rf"\1{HIDDEN}", FLAG.sub(rf"\1{HIDDEN}", text))
     return LOGIN.sub(f"{HIDDEN}@", SHAPE.sub(HIDDEN, text))

@@ -3,7 +3,16 @@
 import statistics
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 FORMAT = 1
 
@@ -68,7 +77,7 @@ class Benchmark(Record):
     batch_size: int
     sequence_length: int
     dtype: str
-    peak_memory_bytes: int | None = None
+    peak_memory_bytes: NonNegativeInt | None = None
     prompt_length: int | None = None
     accumulation: int = 1
     threads: int | None = None
@@ -77,12 +86,12 @@ class Benchmark(Record):
     compiled: bool = False
     cards: int = 1
     card: int | None = None  # which of several ran alone
-    scaling_efficiency: float | None = None  # the speed as a share of the cards' own speeds added up
+    scaling_efficiency: NonNegativeFloat | None = None  # the speed as a share of the cards' own speeds added up
     matmul_flops_per_second: PositiveFloat | None = None  # this and the next: the device's own, between the rounds
     bandwidth_bytes_per_second: PositiveFloat | None = None
     limit_tokens_per_second: PositiveFloat | None = None  # if the work ran at those rates
     bound: Literal["matmul", "memory"] | None = None  # which of them sets the limit
-    share_of_limit: float | None = None
+    share_of_limit: NonNegativeFloat | None = None
     first_token_seconds: float | None = None
     compile_seconds: float | None = None  # not part of any round
     attention: str | None = None  # the kernel

@@ -101,7 +101,7 @@ def pair_with_baselines(attempts: Sequence[Attempt], against: Sequence[Result], 
     """Give each cell its baseline, as `compare` will. Returns how many speeds they have to stand against."""
     stored = by_id(against)
     before = {name: Traits.of(results[-1]) for name, results in stored.items()}
-    after = {attempt.cell.id: traits_of(attempt.cell) for attempt in attempts if stored}
+    after = {attempt.cell.id: traits_of(attempt) for attempt in attempts if stored}
     ids = pair_ids(before, after, {cell.id for cell in unselected})
     for attempt in attempts:
         attempt.baseline = stored[ids[attempt.cell.id]] if attempt.cell.id in ids else ()

@@ -68,8 +68,9 @@ class Search:
         return self.steps[-1]
 
     def is_void(self, result: Result) -> bool:
-        """cuDNN is resolved alone, so a failure there means that the index has no such version."""
-        is_absent = self.axis == "cudnn" and result.stage == "build" and "nvidia-cudnn" in first_cause(result)
+        """A version that an index lacks has not been tried. cuDNN is resolved alone, so it fails for nothing else."""
+        cause = first_cause(result) if result.stage == "build" else ""
+        is_absent = "no version of" in cause or (self.axis == "cudnn" and "nvidia-cudnn" in cause)
         return result.status in ("error", "untested") or is_absent
 
     def end(self, name: str, version: str, is_timed: bool) -> Result:
@@ -148,7 +149,7 @@ def _settled(axis: str, good: str, bad: str, options: Options) -> tuple[Options,
         raise InputError(f"`{axis}` is not an axis to bisect.", f"Use one of {', '.join(AXES)}.")
     if getattr(options, axis):
         raise InputError(f"--{axis} fixes the axis that is to vary.", f"Leave out --{axis}.")
-    options = replace(options, force=True, locked=False, resume=False, try_fixes=False, against=None)
+    options = replace(options, force=True, resume=False, try_fixes=False, against=None)
     ends = [_only_cell(_at(options, axis, version), True)[0] for version in (good, bad)]
     if any(cell.stack.versions.get(axis) in (None, BUNDLED, NO_TORCH) for cell in ends):
         raise InputError(f"bisect needs two numbered versions of {LABELS[axis]}.", "Give each end as a number.")
@@ -166,6 +167,8 @@ def bisect(axis: str, good: str, bad: str, options: Options, *, progress: Progre
     axis, progress = axis.lower(), progress or Progress()
     if options.runner == "current":
         raise InputError("The current runner has only one stack.", "Use --runner docker or venv.")
+    if options.locked:
+        raise InputError("--locked: bisect tries versions that no lock holds.", "Leave out --locked.")
     options, ends, on_device = _settled(axis, good, bad, options)
     versions, search = versions_from(axis, ends[0].stack, ends[1].stack), Search(axis, options, on_device, progress)
     if not on_device:

@@ -18,7 +18,7 @@ from harness.domain.host import Card
 from harness.domain.options import Options
 from harness.domain.result import Finding, Rerun, Result, Soak, StoredSettings, Witness
 from harness.results.evidence import Facts
-from harness.results.pairing import Traits
+from harness.results.pairing import IDLE, Traits
 from harness.results.privacy import Scrubber, host_id, is_masked, unmasked
 from harness.results.verdict import Verdict
 from harness.runners.local import tuning
@@ -82,7 +82,9 @@ def reproduce_command(
 
 def options_of(reproduce: str) -> Options:
     """The inverse of reproduce_command."""
-    words, given = map(unmasked, shlex.split(reproduce)[2:]), dict[str, Any]()
+    words, given = iter(list[str]()), dict[str, Any]()
+    with suppress(ValueError):  # an edited result
+        words = map(unmasked, shlex.split(reproduce)[2:])
     for word in words:
         name = "file" if word == "-f" else word.removeprefix("--").replace("-", "_")
         default = getattr(Options(), name, None)
@@ -98,13 +100,19 @@ def stored_settings(cell: Cell) -> StoredSettings:
     return StoredSettings.model_validate(Scrubber(cell).data(asdict(cell.settings) | public))
 
 
-def traits_of(cell: Cell) -> Traits:
-    device = cell.device
-    return Traits((device.name, device.count), (cell.mode, cell.name), cell.stack.versions, stored_settings(cell))
+def traits_of(attempt: Attempt) -> Traits:
+    cell, is_idle = attempt.cell, attempt.is_over and attempt.verdict.status in IDLE
+    device, labels = (cell.device.name, cell.device.count), (cell.mode, cell.name)
+    return Traits(device, labels, cell.stack.versions, stored_settings(cell), is_idle)
+
+
+def selection(cell: Cell, unselected: Sequence[Cell] | None) -> dict[str, Any]:
+    """`unselected` is None if the run took the whole matrix."""
+    others = [other.id for other in unselected or () if other.device.name == cell.device.name]
+    return {"selected": unselected is not None, "unselected": others}
 
 
 def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | None = None) -> Result:
-    """`unselected` is None if the run took the whole matrix."""
     cell, environment, launch = attempt.cell, attempt.environment, attempt.launch
     with_model = launch if launch and launch.profile else None
     base = environment.base if environment else None
@@ -141,13 +149,12 @@ def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | N
         repeats=attempt.repeats,
         witness=attempt.witness if attempt.verdict.benchmarks else None,
         baseline=attempt.rerun,
-        selected=unselected is not None,
-        unselected=[other.id for other in unselected or () if other.device.name == cell.device.name],
         inherited=public_env(tuning(os.environ)) if launch and attempt.runner != "docker" else {},
         soak=attempt.soak,
         reproduce=reproduce,
         **vars(replace(attempt.verdict, findings=[*attempt.verdict.findings, *attempt.remarks])),
         **vars(attempt.facts),
+        **selection(cell, unselected),
     )
     return _publishable(result, Scrubber(cell))
 

@@ -17,6 +17,7 @@ def render_report(
 ) -> Path:
     """Render the results in `folders`, or else in `out`/results, as a site in `out`. Returns its first page."""
     from harness.report.site.folder import result_files
+    from harness.report.site.ownership import refuse_foreign
     from harness.report.site.readme import Readme, link_start
     from harness.report.site.render import render_site
 
@@ -25,12 +26,13 @@ def render_report(
         raise InputError(
             "--site-url is for the links that --update writes.", "Add --update README.md, or leave it out."
         )
+    refuse_foreign(out, Path(update) if update else None)
     if not folders and not (out / "results").is_dir():
         fix = "Run `gpumatrix run` first, or name the folders that hold the results."
         raise InputError(f"There is no folder {out / 'results'}.", fix)
     if update:  # so that nothing is written before a mistake is found
         links, _ = link_start(Path(update), out, site_url), Readme.read(Path(update))
-    for folder in [folders] if isinstance(folders, str | Path) else folders or [out]:
+    for folder in [folders] if isinstance(folders, str | Path) else folders or [out / "results"]:
         files |= (found := result_files(Path(folder)))
         if folders and not found:
             progress.say(f"{folder} holds no results.")

@@ -1,11 +1,16 @@
 """`--resume`: which cells already have their result."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from harness.domain.cell import Cell, pinned_version
+from harness.domain.errors import InputError
+from harness.domain.options import Options
 from harness.domain.result import Result
 from harness.jobs.record import Attempt, options_of, stored_settings
 from harness.jobs.stages import Stages
+from harness.matrix.load import load_flags
+from harness.results.privacy import host_id
 
 
 def by_planned_id(results: Sequence[Result]) -> dict[str, list[Result]]:
@@ -45,8 +50,16 @@ def _answers(result: Result, attempt: Attempt, stages: Stages) -> bool:
         return True
     if result.status == "built" or result.profile not in (None, flags.profile):
         return False
+    if result.host == host_id() and result.cards and attempt.cards and result.driver != attempt.cards[0].driver:
+        return False
     if not result.benchmarks:
         return True
     baselines = {(old.id, old.time) for old in attempt.baseline if old.benchmarks and old.profile == flags.profile}
     had_its_turns = not baselines or bool(result.baseline and (result.baseline.id, result.baseline.time) in baselines)
-    return had_its_turns and result.repeats >= (flags.repeat or 0) and (bool(result.soak) or not flags.soak)
+    return had_its_turns and result.repeats >= (flags.repeat or 0) and _soaked(result) >= flags.soak
+
+
+def _soaked(result: Result) -> float:
+    with suppress(InputError):
+        return load_flags(Options(soak=options_of(result.reproduce).soak)).soak if result.soak else 0
+    return 0

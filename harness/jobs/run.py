@@ -14,12 +14,13 @@ from harness.domain.result import Result
 from harness.jobs.baseline import pair_with_baselines
 from harness.jobs.disk import Pruner, refuse_without_room, shortage
 from harness.jobs.plan import make_plan
-from harness.jobs.record import Attempt, make_result, reproduce_command
+from harness.jobs.record import Attempt, make_result, reproduce_command, selection
 from harness.jobs.report import render_report
 from harness.jobs.resume import by_planned_id, kept_result
 from harness.jobs.retry import Retries
 from harness.jobs.stages import Stages
 from harness.matrix.load import load_flags
+from harness.report.site.ownership import refuse_foreign
 from harness.results.comparison import compare_results
 from harness.results.pairing import baselines, newest
 from harness.results.privacy import Scrubber
@@ -50,6 +51,7 @@ def run_and_gate(options: Options, progress: Progress) -> tuple[list[Result], Ga
 
 def drive(command: str, options: Options, progress: Progress, against: Sequence[Result] = ()) -> list[Result]:
     plan = make_plan(options, progress, to_run=command == "run")
+    refuse_foreign(options.output_folder)
     stages = Stages(command == "run", options, plan, Runners(options.runner, options.offline), progress, against)
     walk = Walk(command, stages, results_folder(options.output_folder))
     try:
@@ -80,7 +82,8 @@ class Walk:
         for cell, attempt in zip(cells, admitted, strict=True):
             stages.progress.starting(self.titles[cell.id])
             if kept := kept_result(earlier.get(cell.id, []), attempt, stages):
-                self.results[cell.id] = kept
+                # What is left out now is this command's choice, not that of the one that made the result.
+                self.results[cell.id] = kept.model_copy(update=selection(cell, stages.plan.unselected))
                 stages.progress.say(f"{self.titles[cell.id]}: {kept.status}, kept from {kept.time:%Y-%m-%d %H:%M} UTC")
                 continue
             attempts.append(attempt)

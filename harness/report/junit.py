@@ -8,6 +8,7 @@ from harness.domain.comparison import Gate
 from harness.domain.execution import plain
 from harness.domain.result import PASSING, Result
 from harness.report.wording import STATUSES, rate, subject, what_changed
+from harness.results.verdict import exit_code
 
 COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -66,6 +67,10 @@ def junit_xml(results: Sequence[Result], gate: Gate | None, strict: bool) -> str
         _cell(root, result, strict)
     if gate:
         _gate(root, gate, strict)
+    kind = {1: "failure", 3: "error"}.get(exit_code(results, strict)) if results else None
+    if kind and root.find(f".//{kind}") is None:
+        text = "Nothing was tested: each cell is incompatible, or has no device here."
+        _case(SubElement(root, "testsuite", name="run"), "run", "something was tested", kind, text)
     for group in (root, *root):
         cases = list(group.iter("testcase"))
         counts = {name: str(len(list(group.iter(tag)))) for name, tag in COUNTED.items()}

@@ -70,6 +70,8 @@ def gate_summary(gate: Gate) -> str:
         opening = "The gate fails"
     elif any(row.status == "error" for row in gate.comparisons):
         opening = "The gate cannot pass, since a cell ended in error"
+    elif counts["regressed"]:
+        opening = "The gate passes, since `expect: fail` excuses what regressed"
     else:
         opening = "No verdict" if gate.is_blind else "No regression was found"
     return f"{opening}: {tally}. The threshold is {100 * gate.threshold:g}%."

@@ -20,11 +20,17 @@ URL = re.compile(
     r"""\b[a-z][a-z0-9+]{1,15}://(?:[^/\s]{1,2000}@)?(?P<host>\[[0-9a-f:]+\]|[\w.-]*)[^\s'"`<>()]*(?<![.,:;\]])""",
     re.IGNORECASE,
 )
+# A name without a scheme counts only after words that announce one.
+BARE = re.compile(
+    r"(?:(?i:\bhost=['\"]?|\blookup |\bconnect(?:ion|ing)? to |\bresolve (?:host:? )?['\"]?|trusted-host[ =])|\bgit@)"
+    r"(?P<host>(?:[a-z][\w-]{0,62}\.){1,8}[a-z]{2,24})\b"
+)
 # A library's version, such as 10.3.9.90, looks the same, so most addresses count only by what stands beside them.
 FOUR = r"\d{1,3}(?:\.\d{1,3}){3}"
 IP = re.compile(
     rf"(?<![\w.])(?!127\.|0\.)(?:(?=192\.168\.|172\.(?:1[6-9]|2\d|3[01])\.){FOUR}|{FOUR}(?=:\d|<\d|/\d\d?\b)"
-    rf"|(?:(?<=IP: )|(?<=address )|(?<=inet )|(?<=ADDR=)|(?<=\d:)){FOUR})(?!\.?\w)"
+    rf"|(?:(?<=IP: )|(?<=address )|(?<=inet )|(?<=ADDR=)|(?<=\d:)|(?<=host=')|(?<=\d \()|(?<=ion to )|(?<=ect to ))"
+    rf"{FOUR})(?!\.?\w)|\[[0-9a-f]{{1,4}}:[0-9a-f:]{{2,38}}\](?=:\d)"
     r"|\bf[cde][0-9a-f]{2}:[0-9a-f]{0,4}:[0-9a-f:]{3,35}"
 )
 
@@ -40,7 +46,8 @@ def is_internal(host: str) -> bool:
 
 
 def hosts_in(texts: Iterable[str]) -> set[str]:
-    found = {match["host"].lower().rstrip(".") for text in texts if "://" in text for match in URL.finditer(text)}
+    matches = (match for text in texts for kind in (URL, BARE)["://" not in text :] for match in kind.finditer(text))
+    found = {match["host"].lower().rstrip(".") for match in matches}
     return {host for host in found if not is_public(host)}
 
 

@@ -68,6 +68,8 @@ class Pair:
         if memory and memory.verdict == "regressed":
             slower = f" It is also {found.reason}" * (found.verdict == "regressed")
             found = replace(found, verdict="regressed", reason=memory.reason + slower, repeat=None)
+        if not is_alike and found.change is not None:
+            found = replace(found, reason=f"{found.reason} Memory was not compared: only one side had --repeat.")
         facts = {
             "benchmark": after.name,
             "card": after.card,

@@ -92,7 +92,8 @@ def read_evidence(events: str) -> Evidence:
     for line in events.splitlines():
         # A crash can cut a line short. Dropping one never helps a cell: the verdict needs each check to be there.
         with suppress(ValueError, KeyError, TypeError, RecursionError):
-            event = json.loads(line)
+            # A file's name may hold half a character, which no result could store.
+            event = json.loads(json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace"))
             match event["event"]:
                 case "started" | "closed":
                     if evidence.running:

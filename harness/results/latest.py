@@ -6,9 +6,9 @@ from harness.results.store import Stored
 
 
 def _replaces(new: Result, old: Result) -> bool:
-    """A failure replaces everything. Otherwise a build, which has no profile, replaces only builds."""
+    """A failure replaces every pass. Otherwise a result replaces builds, and those of its own profile."""
     return (
-        (new.status == "fail" and new.stage != CHECK)
+        (new.status == "fail" and new.stage != CHECK and old.status != "fail")
         or old.profile is None
         or (new.profile, new.weights) == (old.profile, old.weights)
     )
@@ -21,7 +21,9 @@ def latest(stored: list[Stored]) -> list[Stored]:
     for item in stored:
         new = item.result
         if new.status not in EVIDENCE:
-            otherwise[new.id] = item
+            old = otherwise.get(new.id, item).result
+            if not (new.status == "untested" and old.status == "incompatible" and old.host != new.host):
+                otherwise[new.id] = item
             continue
         standing = evidence.get((new.id, new.host), [])
         kept = [old for old in standing if not _replaces(new, old.result)]

@@ -11,6 +11,8 @@ from harness.results.store import Stored
 
 ABSENT = "none"
 
+IDLE = ("untested", "incompatible")
+
 
 @dataclass(frozen=True)
 class Traits:
@@ -20,10 +22,12 @@ class Traits:
     labels: tuple[str | None, str | None]  # mode and name
     versions: Mapping[str, str]
     settings: StoredSettings
+    is_idle: bool = False  # it is not tried here
 
     @classmethod
     def of(cls, result: Result) -> "Traits":
-        return cls((result.device, result.count), (result.mode, result.name), result.declared, result.settings)
+        device, labels = (result.device, result.count), (result.mode, result.name)
+        return cls(device, labels, result.declared, result.settings, result.status in IDLE)
 
     def may_become(self, other: "Traits") -> bool:
         """One mode is no stand-in for another."""
@@ -31,10 +35,10 @@ class Traits:
         return self.device == other.device and all(a == b or not a or not b for a, b in labels)
 
     def distance(self, other: "Traits") -> tuple[object, ...]:
-        """Among equals the oldest versions pair first, so that a matrix keeps its order when all of it moves on."""
+        """Among equals, steps forward and then the oldest pair first, so a matrix that moves on keeps its order."""
         apart = [*_differences(self.versions, other.versions), *_settings_changed(self.settings, other.settings)]
         ages = [[parts(one.versions.get(name, "")) for name in LABELS] for one in (self, other)]
-        return self.labels != other.labels, len(apart), ages
+        return self.labels != other.labels, self.is_idle != other.is_idle, len(apart), ages[1] < ages[0], ages
 
 
 def pair_ids(base: Mapping[str, Traits], new: Mapping[str, Traits], unselected: Collection[str]) -> dict[str, str]:

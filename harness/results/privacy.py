@@ -29,7 +29,9 @@ GENERIC = re.compile(
     r"(?i).{0,2}|root|users?|admin|nobody|tests?|app|runner|docker|venv|build|(local)?host|server|node|worker|main"
     r"|linux|ubuntu|debian|python|(py)?torch|nvidia|amd|cuda|rocm|musa|gpu|cpu|gpumatrix"
 )
-OTHER_HOMES = re.compile(r"""(?i)(/home/|/Users/|\b[a-z]:\\{1,2}Users\\{1,2})(?!HIDDEN-)[^/\\\s'"`:;,]+""")
+OTHER_HOMES = re.compile(
+    r"""(?i)(/home/|/Users/|\b[a-z]:\\{1,2}Users\\{1,2})(?!HIDDEN-)[^/\\\s'"`:;,]+(?: \w+(?=[/\\]))?"""
+)
 SERIALS = re.compile(
     r"\b(?:GPU|MIG)-[0-9a-fA-F]{8}[0-9a-fA-F-]*|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
     r"|\b(?:[0-9a-fA-F]{2}:){5}[0-9a-fA-F]{2}\b"
@@ -37,6 +39,15 @@ SERIALS = re.compile(
     r"(?=[\w-]*\d)[\w-]{6,}"
 )
 SOURCE_VARIABLE = re.compile(r"(?i)INDEX|PROXY|MIRROR|ENDPOINT|FIND_LINKS|DOCKER_HOST")
+PLACE = re.compile(r"(?i)\w*(HOST|HOSTNAME|SERVER|ADDR|ADDRESS|ENDPOINT)=(?!127\.)[\w-]+(\.[\w-]+)+(:\d+)?")
+WORD_LIKE = 4  # a user called max or dev must not spoil max_split_size_mb or /dev/kfd
+
+
+def _pattern(name: str, mark: str) -> re.Pattern[str]:
+    word = rf"(?<![a-z0-9])(?<!HIDDEN-){re.escape(name)}(?![a-z0-9])"
+    if mark == USER and len(name) <= WORD_LIKE:
+        word = rf"(?:(?<=-of-)|(?<=user[= ])|(?<=name=)|(?<=~)){word}|(?<=\w/){word}(?![\w.-])|{word}(?=@)"
+    return re.compile(word, re.IGNORECASE)
 
 
 def _own_names() -> dict[str, str]:
@@ -52,7 +63,16 @@ def _sources(cell: Cell) -> list[str]:
     # Asking pip takes a process, and settings that were never read have sent nothing anywhere.
     of_pip = pip_settings().values() if pip_settings.cache_info().currsize else ()
     of_host = [value for name, value in os.environ.items() if SOURCE_VARIABLE.search(name)]
-    return [*of_pip, *of_host, settings.index or "", *settings.packages, *settings.setup, *settings.env.values()]
+    named = [f"tcp://{value}" for name, value in settings.env.items() if PLACE.fullmatch(f"{name}={value}")]
+    return [
+        *named,
+        *of_pip,
+        *of_host,
+        settings.index or "",
+        *settings.packages,
+        *settings.setup,
+        *settings.env.values(),
+    ]
 
 
 class Scrubber:
@@ -64,7 +84,7 @@ class Scrubber:
         self.mirrors = hosts_in(sources) | ({registry} if registry else set())
         # A host called after its card is named by the cell's id already.
         self.names = [
-            (re.compile(rf"(?i)(?<![a-z0-9])(?<!HIDDEN-){re.escape(name)}(?![a-z0-9])"), mark)
+            (_pattern(name, mark), mark)
             for name, mark in sorted(_own_names().items(), key=lambda pair: -len(pair[0]))
             if not GENERIC.fullmatch(name) and f"-{name.lower()}-" not in f"-{cell.id}-"
         ]

@@ -83,8 +83,9 @@ def read_result(path: Path) -> Result:
         if data["format"] > FORMAT:
             raise Unreadable("it is from a newer gpumatrix. Upgrade to read it.")
         result = Result.model_validate(data)
+        result.model_dump_json()  # half a character passes validation, and cannot be written
         return result.model_copy(update={"time": result.time.astimezone(UTC)})
-    except (OSError, ValueError, KeyError, TypeError, RecursionError, OverflowError):
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, OverflowError):
         raise Unreadable("it is damaged, or not a result.") from None
 
 

@@ -23,7 +23,7 @@ SAID = {
     "untested": ("untested", GREY),
     "error": ("unknown", GREY),
 }
-LONGEST = 120
+LONGEST = 200
 
 
 def _badge(label: str, message: str, colour: str) -> str:

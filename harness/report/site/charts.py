@@ -88,7 +88,7 @@ def draw_bars(chart: Bars) -> str:
 
     width, height, out = NARROW if chart.is_beside else WIDE, PITCH * len(chart.bars), io.StringIO()
     room = width - (66 if chart.is_beside else 100)
-    scale = room / max(chart.whole, *(bar.value + min(bar.error, bar.value) for bar in chart.bars))
+    scale = room / (max(chart.whole, *(bar.value + min(bar.error, bar.value) for bar in chart.bars)) or 1)
     with _drawing(width, height, (0, 0, 1, 1), out) as axes:
         axes.set(xlim=(0, width), ylim=(height, 0))
         axes.set_axis_off()

@@ -1,16 +1,15 @@
 """The files on both sides: results to find, and a site to write. A stamp tells whether one has changed."""
 
 import os
+import re
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from harness.domain.errors import HostError, InputError
-from harness.report.site.overview import WHOLE_TABLE
-from harness.report.site.templates import SIGNATURE
 
-OUR_FOLDERS = ("cells", "logs", "badges/cells", "badges/devices")
+RESULT_NAME = re.compile(r"_\d{8}T\d{6}Z_")
 
 
 def stamp(path: str | Path) -> str:
@@ -25,22 +24,28 @@ def _walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
     def refuse(error: OSError) -> None:
         raise HostError(f"Cannot read {error.filename}: {error.strerror}.", "Check its permissions.")
 
-    for place, _, names in os.walk(folder, onerror=refuse):
-        yield place, names
+    seen = set[str]()
+    for place, inner, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(place)) in seen:
+            inner.clear()
+        else:
+            seen.add(real)
+            inner[:] = sorted(name for name in inner if not name.startswith("."))
+            yield place, names
 
 
 def result_files(folder: Path) -> dict[str, str]:
-    """Each with the stamps of itself and its log. From an output folder, a folder of those, or one of plain files."""
+    """Each with the stamps of itself and its log: all JSON in any `results` below, and elsewhere what is named so."""
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}.", "Give the --out folder of a `run` or a `build`.")
-    folder = (folder / "results" if (folder / "results").is_dir() else folder).absolute()
+    folder = folder.absolute()
     places = dict(_walk(folder))
-    inner = [place for place in places if "results" in Path(place).relative_to(folder).parts]
+    inner = {place for place in places if "results" in (folder.name, *Path(place).relative_to(folder).parts)}
     paths = [
         f"{place}{os.sep}{name}"
-        for place in (inner if inner and folder.name != "results" else places)
-        for name in places[place]
-        if name.endswith(".json")
+        for place, names in places.items()
+        for name in names
+        if name.endswith(".json") and (place in inner or not inner or RESULT_NAME.search(name))
     ]
     return {path: f"{stamp(path)} {stamp(path.removesuffix('json') + 'log')}" for path in paths}
 
@@ -61,18 +66,3 @@ def put(path: Path, text: str) -> str:
         with suppress(OSError):
             part.unlink()
     return stamp(path)
-
-
-def remove_others(out: Path, kept: Collection[str]) -> None:
-    """The pages of results that have gone. A file that is not ours stays."""
-    names = [WHOLE_TABLE]
-    for folder in OUR_FOLDERS:
-        with suppress(OSError):
-            names += [f"{folder}/{name}" for name in os.listdir(out / folder)]  # noqa: PTH208
-    for name in names:
-        if name not in kept:
-            with suppress(OSError):
-                with (out / name).open("rb") as file:
-                    is_ours = SIGNATURE.encode() in file.read(200)
-                if is_ours:
-                    (out / name).unlink()

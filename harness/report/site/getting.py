@@ -9,6 +9,7 @@ import yaml
 from harness.domain.cell import ANY_DEVICE, BUNDLED, FROM_BASE, LABELS, NO_TORCH, PLUS
 from harness.domain.result import Result
 from harness.domain.versions import is_below
+from harness.results.privacy import is_masked
 
 UV_LACKS_ROCM = "7.3"  # uv's --torch-backend has no name for these
 WAYS = {
@@ -20,7 +21,8 @@ WAYS = {
 
 def steps(matrix: str | None, commands: Mapping[str, str]) -> list[tuple[str, str]]:
     """Each text under its caption."""
-    saved = [("Save this as matrix.yaml:", matrix)] if matrix else []
+    masked = ", with your own values for *** and HIDDEN" * is_masked(matrix or "")
+    saved = [(f"Save this as matrix.yaml{masked}:", matrix)] if matrix else []
     return [*saved, *((WAYS[way], text) for way, text in commands.items())]
 
 
@@ -61,8 +63,15 @@ def _install(result: Result) -> dict[str, str]:
         wheel = f"nvidia-cudnn-cu{declared.get('cuda', '').partition('.')[0]}"
         lines.append(["uv", "pip", "install", "--no-deps", f"{wheel}=={result.packages.get(wheel, cudnn + '.*')}"])
     names = [name for name in settings.env if re.fullmatch(r"\w+", name)]
-    lines += [["export", f"{name}={settings.env[name]}"] for name in names]
-    return {"install": "\n".join(map(shlex.join, lines))}
+    exports = [f"export {name}={_word(settings.env[name])}" for name in names]
+    return {"install": "\n".join([*map(shlex.join, lines), *exports])}
+
+
+def _word(value: str) -> str:
+    """A quoted ~ is not the home folder."""
+    if is_masked(value):
+        return "...  # your own value"
+    return f"~/{shlex.quote(value[2:])}" if value.startswith("~/") else shlex.quote(value)
 
 
 def commands_for(result: Result) -> dict[str, str]:

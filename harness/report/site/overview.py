@@ -6,18 +6,23 @@ from collections.abc import Callable, Sequence
 
 from markupsafe import Markup
 
+from harness.domain.cell import PLUS
 from harness.report.site import exports
 from harness.report.site.badges import overview_badges
 from harness.report.site.charts import Bars
 from harness.report.site.layout import Grid, filter_versions, footnotes, foremost, grids
 from harness.report.site.markdown import as_markdown
+from harness.report.site.ownership import WHOLE_TABLE
 from harness.report.site.picks import picks
 from harness.report.site.rankings import MOST_BARS, MOST_ROWS, rankings
 from harness.report.site.table import Entry
 from harness.report.site.templates import asset, fill
 
 FIRST_PAGE_CELLS = 500
-WHOLE_TABLE = "all.html"
+
+
+def _is_cpu_speed(entry: Entry) -> bool:
+    return entry.vendor == "cpu" and bool(entry.results[0].speeds)
 
 
 def render_overview(entries: Sequence[Entry], draw: Callable[[Bars], str]) -> dict[str, str]:
@@ -31,6 +36,7 @@ def render_overview(entries: Sequence[Entry], draw: Callable[[Bars], str]) -> di
         "present_vendors": list(dict.fromkeys(grid.vendor for grid in whole)),
         "versions": filter_versions(entries),
         "newest": newest,
+        "processors": len({(one.results[0].device_name or "").split(PLUS)[0] for one in entries if _is_cpu_speed(one)}),
     }
 
     def table(shown: Sequence[Grid], rest: str | None = None) -> str:

@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.builds.cache import digest
+from harness.domain.errors import InputError
 from harness.domain.progress import Progress
 from harness.report.site.cell_page import render_cell
 from harness.report.site.charts import Bars, draw_bars
-from harness.report.site.folder import put, remove_others, stamp
+from harness.report.site.folder import put, stamp
 from harness.report.site.memory import Memory, Rendered, remembering
 from harness.report.site.overview import render_overview
+from harness.report.site.ownership import SIGNED, remove_others
 from harness.report.site.table import Entry
 from harness.results.store import Stored, Unreadable, read_result
+
+ABSURD = (ArithmeticError, ValueError, LookupError, TypeError)  # of figures that are well formed, and no more
 
 
 def render_site(files: Mapping[str, str], out: Path, progress: Progress) -> list[Entry]:
@@ -23,8 +27,10 @@ def render_site(files: Mapping[str, str], out: Path, progress: Progress) -> list
         for number, cell in enumerate(sorted(cells), 1):
             site.add_cell(cell, {path: files[path] for path in cells[cell]}, f"cell {number} of {len(cells)}")
         entries = [rendered.entry for rendered in new.cells.values()]
+        if files and not entries:
+            raise InputError("No result could be read, so the site was left as it is.", "See the lines above.")
         overview = render_overview(entries, site.draw)
-        for name, text in overview.items():
+        for name, text in sorted(overview.items(), key=lambda item: item[0] not in SIGNED):
             put(out / name, text)
         remove_others(out, {*overview, *(name for rendered in new.cells.values() for name in rendered.outputs)})
     return entries
@@ -73,7 +79,7 @@ class Site:
         stored = [item for item in map(self._read, files) if item]
         try:
             entry, texts = render_cell(stored)
-        except (ArithmeticError, ValueError, LookupError):  # figures that are well formed and absurd
+        except ABSURD:
             stored, inputs = [item for item in stored if self._renders(item)], ""  # so that it is named next time too
             if not stored:
                 return
@@ -84,7 +90,7 @@ class Site:
     def _renders(self, item: Stored) -> bool:
         try:
             render_cell([item])
-        except (ArithmeticError, ValueError, LookupError):
+        except ABSURD:
             self._skip(str(item.path), "it is damaged.")
             return False
         return True
