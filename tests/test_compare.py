@@ -263,7 +263,6 @@ def test_a_matrix_that_moves_on_keeps_its_order(before, after, pairs):
     }
 
 
-@pytest.mark.parametrize("other", [{"device": "H100"}, {"count": 2}, {"mode": "compiled"}])
 def test_an_upgrade_pairs_before_a_downgrade_and_a_cell_that_ran_before_one_that_did_not():
     old, ruled_out = timed(**on_torch("2.12.0")), invented("incompatible", **on_torch("2.11.0"))
     assert gate(old, [timed(**on_torch("2.9.0")), invented("fail", **on_torch("2.12.1"))]).regressed
@@ -275,6 +274,7 @@ def test_a_known_failure_does_not_hide_that_no_pass_was_judged():
     assert gate([known, timed()], [known, invented("built")]).exit_code(strict=True) == 1
 
 
+@pytest.mark.parametrize("other", [{"device": "H100"}, {"count": 2}, {"mode": "compiled"}])
 def test_another_device_or_mode_is_another_cell(other):
     assert verdicts(timed(mode="eager"), timed(**{"id": "other", "mode": "eager"} | other)) == ["new", "missing"]
 

@@ -27,9 +27,10 @@ BARE = re.compile(
 )
 # A library's version, such as 10.3.9.90, looks the same, so most addresses count only by what stands beside them.
 FOUR = r"\d{1,3}(?:\.\d{1,3}){3}"
+AFTER_PORT = re.compile(rf"(:\d{{1,5}} )\({FOUR}\)")  # as apt has it
 IP = re.compile(
     rf"(?<![\w.])(?!127\.|0\.)(?:(?=192\.168\.|172\.(?:1[6-9]|2\d|3[01])\.){FOUR}|{FOUR}(?=:\d|<\d|/\d\d?\b)"
-    rf"|(?:(?<=IP: )|(?<=address )|(?<=inet )|(?<=ADDR=)|(?<=\d:)|(?<=host=')|(?<=\d \()|(?<=ion to )|(?<=ect to ))"
+    rf"|(?:(?<=IP: )|(?<=address )|(?<=inet )|(?<=ADDR=)|(?<=\d:)|(?<=host=')|(?<=ion to )|(?<=ect to ))"
     rf"{FOUR})(?!\.?\w)|\[[0-9a-f]{{1,4}}:[0-9a-f:]{{2,38}}\](?=:\d)"
     r"|\bf[cde][0-9a-f]{2}:[0-9a-f]{0,4}:[0-9a-f:]{3,35}"
 )
@@ -72,6 +73,7 @@ def without_addresses(text: str, mirrors: set[str], is_hidden: Callable[[str], b
     hosts = mirrors | set(sorted(filter(is_hidden, hosts_in([text])))[:100])
     if "://" in text:
         text = URL.sub(lambda url: tag(url[0], remember) if is_hidden(url["host"].lower()) else url[0], text)
+    text = AFTER_PORT.sub(r"\1(HIDDEN-IP)", text)
     for host in sorted(hosts, key=lambda host: (-len(host), host)):
         if host and host in text.lower():
             # A host without a dot may be an ordinary word, so it needs a port or quotes.
