@@ -65,7 +65,7 @@ class Ranking:
     @property
     def title(self) -> str:
         shape = self.shape
-        several = f", on each of {shape.cards} devices" * (shape.cards > 1)
+        several = f", shared by {shape.cards} devices" * (shape.cards > 1)
         batch = f"{shape.batch_size} \N{MULTIPLICATION SIGN} {shape.sequence_length:,}"
         return f"{TITLES[shape.name]}: {batch} tokens{several}"
 
