@@ -74,6 +74,11 @@ def test_a_log_loses(scrubber, text, private):
     assert re.search(private, text) and not re.search(private, scrubber.log(text))
 
 
+def test_a_log_loses_the_folder_that_gpumatrix_is_installed_in(scrubber, monkeypatch):
+    monkeypatch.setattr("sys.prefix", "/data/acme/.venv")
+    assert scrubber.log("interpreter at: /data/acme/.venv/bin/python") == "interpreter at: HIDDEN-VENV/bin/python"
+
+
 @pytest.mark.parametrize(
     "text",
     [

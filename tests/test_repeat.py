@@ -70,7 +70,7 @@ def test_against_takes_turns_with_the_baselines_settings_until_it_knows():
     scripted("old", "1")
     cells_of(*RUN, "--out", "base")
     diary()
-    scripted("new", "1.1 1.4 1.25 1.26 1.24")  # in doubt after three turns
+    scripted("new", "1.18 1.32 1.25 1.26 1.24")  # in doubt after three turns
     done = gpumatrix(*RUN, "--against", "base", "--json", "--junit", "junit.xml")
     assert " ".join(diary()) == "checks old new new old old new new old old new"
     rows = json.loads(done.stdout)["comparisons"]

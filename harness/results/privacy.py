@@ -4,6 +4,7 @@ import getpass
 import os
 import re
 import socket
+import sys
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -103,6 +104,9 @@ class Scrubber:
         return SERIALS.sub(r"\1HIDDEN-SERIAL", OTHER_HOMES.sub(rf"\1{HIDDEN}", text))
 
     def log(self, text: str) -> str:
+        """A virtual environment's folder tends to be named after somebody's project."""
+        if sys.prefix != sys.base_prefix:
+            text = re.sub(rf"(?<![\w/.]){re.escape(sys.prefix)}(?![\w.-])", "HIDDEN-VENV", text)
         return self.text(text, remember=False)
 
     def data(self, value: Any, keeps_links: bool = False) -> Any:
