@@ -35,7 +35,7 @@ def host(monkeypatch):
 
 
 def stored(card, train=1.0, generate=1.0, status="pass", **fields):
-    shape = {"spread": 0, "tokens": 1, "seconds": [], "batch_size": 1, "sequence_length": 1, "dtype": "bf16"}
+    shape = {"spread": 0, "tokens": 1, "seconds": [[1]], "batch_size": 1, "sequence_length": 1, "dtype": "bf16"}
     speeds = [
         Benchmark(name=name, tokens_per_second=rate, **shape)
         for name, rate in (("train", train), ("generate", generate))
