@@ -1,5 +1,6 @@
 """What `plan` says. The expected answers come from the vendors' rules and from public reports, not from our output."""
 
+import json
 import os
 from dataclasses import replace
 
@@ -300,8 +301,10 @@ def test_many_cards_of_one_architecture_cost_one_answer():
 
 
 @pytest.mark.parametrize("file", [ROOT / "matrix.yaml", *ROOT.glob("examples/**/*.yaml")], ids=lambda path: path.name)
-def test_the_shipped_matrices_are_not_ruled_out(file):
-    assert "incompatible" not in {cell.prediction for cell in harness.plan(harness.Options(file=file))}
+def test_the_shipped_matrices_rule_out_only_what_was_published_as_failing(file):
+    published = json.loads((ROOT / "reports/table.json").read_text())["cells"] if file.stem == "published" else []
+    ruled_out = {cell.id for cell in harness.plan(harness.Options(file=file)) if cell.prediction == "incompatible"}
+    assert ruled_out == {cell["id"] for cell in published if cell["status"] == "fail"}
 
 
 def test_every_table_has_a_source_and_every_list_of_code_exists():
