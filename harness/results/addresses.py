@@ -11,7 +11,7 @@ TAG = re.compile(r"HIDDEN-ADDRESS-([0-9a-f]{8})")
 # Any other host may be somebody's mirror.
 PUBLIC = (
     *("pytorch.org", "nvidia.com", "nvidia.github.io", "amd.com", "mthreads.com", "huggingface.co", "tensorflow.org"),
-    *("python.org", "pypi.org", "pythonhosted.org", "numpy.org", "pytest.org", "pypa.io", "astral.sh"),
+    *("python.org", "numpy.org", "pytest.org", "pypa.io", "astral.sh"),
     *("github.com", "githubusercontent.com", "debian.org", "ubuntu.com", "microsoft.com"),
     *("docker.com", "docker.io", "nvcr.io", "ghcr.io", "quay.io"),
 )
