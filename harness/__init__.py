@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from harness.jobs.init import init as init
     from harness.jobs.lock import lock as lock
     from harness.jobs.plan import plan as plan
+    from harness.jobs.push import push as push
     from harness.jobs.report import render_report as render_report
     from harness.jobs.run import build as build
     from harness.jobs.run import run as run
@@ -42,6 +43,7 @@ _HOMES = {
     "init": "jobs.init",
     "lock": "jobs.lock",
     "plan": "jobs.plan",
+    "push": "jobs.push",
     "render_report": "jobs.report",
     "run": "jobs.run",
     "train": "jobs.train",

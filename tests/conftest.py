@@ -1,5 +1,6 @@
 """Tests that need something of the machine are never skipped silently: the closing summary names each."""
 
+import os
 import shutil
 from collections import defaultdict
 from functools import cache
@@ -10,7 +11,13 @@ from support import chromium
 from harness.domain.errors import HostError
 from harness.vendors import find_cards
 
-pytest_plugins = ["using", "indexes"]
+pytest_plugins = ["using", "indexes", "lab"]
+SERVERS = {
+    "sshd": ("sshd", "ssh", "dockerd", "openssl"),
+    "slurm": ("slurmctld", "slurmd", "sbatch", "munged"),
+    "podman": ("podman", "catatonit"),
+}
+NEEDS = ("engine", "gpu", "compiler", "actionlint", "registry", "browser", "large", "musa_source", *SERVERS)
 
 
 def pytest_addoption(parser):
@@ -37,6 +44,8 @@ def lacking(need, config):
         return "actionlint and shellcheck are not installed."
     if need == "registry" and not shutil.which("docker-registry"):
         return "docker-registry is not installed."
+    if need in SERVERS and not (all(map(shutil.which, SERVERS[need])) and os.getuid() == 0):
+        return f"They need root, and these programs: {', '.join(SERVERS[need])}."
     if need == "browser" and not chromium():
         return "Chromium is not installed."
     if need == "large" and not config.getoption("--large"):
@@ -48,7 +57,7 @@ def lacking(need, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    for need in ("engine", "gpu", "compiler", "actionlint", "registry", "browser", "large", "musa_source"):
+    for need in NEEDS:
         reason = item.get_closest_marker(need) and lacking(need, item.config)
         if reason and item.config.getoption(f"--require-{need}", False):
             pytest.fail(reason, pytrace=False)
@@ -67,6 +76,12 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.line(reason)
         for test in tests:
             terminalreporter.line(f"  {test}")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_locks(tmp_path_factory):
+    """Or each worker would wait for the other's cells to leave the CPU."""
+    os.environ["GPUMATRIX_LOCKS"] = str(tmp_path_factory.mktemp("locks"))
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,8 @@ ROOT = Path(__file__).resolve().parent.parent
 TORCH = "2.13.0"
 COMMAND = [sys.executable, "-m", "harness"]
 QUICK_CPU = ("--device", "cpu", "--torch", TORCH, "--profile", "quick")
+# A container inherits no variable, and threads that spin take ten times as long beside the other tests.
+SLEEPING_THREADS = "env: {OMP_WAIT_POLICY: passive}"
 
 
 def write(name, text):

@@ -15,6 +15,7 @@ from harness.domain.progress import Progress
 from harness.domain.result import Finding
 from harness.domain.versions import parts
 from harness.jobs.bisect import Search
+from harness.jobs.run import Outcome
 
 CPU = harness.Options(device=["cpu"])
 
@@ -39,8 +40,8 @@ def world(monkeypatch):
             assert options.force and len(options.only) == 1
             asked.append((command, options))
             if isinstance(outcome, str):
-                return [invented(outcome, **labels)]
-            return [timed(outcome, baseline=rerun(against[0], STEADY[::-1]) if against else None, **labels)]
+                return Outcome([invented(outcome, **labels)])
+            return Outcome([timed(outcome, baseline=rerun(against[0], STEADY[::-1]) if against else None, **labels)])
 
         monkeypatch.setattr("harness.jobs.bisect.drive", drive)
         return asked

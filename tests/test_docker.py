@@ -11,14 +11,24 @@ from pathlib import Path
 import docker
 import pytest
 import stand_ins
-from support import COMMAND, QUICK_CPU, TORCH, cells_of, environment, gpumatrix, outcomes, put_tool, stored_logs, write
+from support import (
+    COMMAND,
+    QUICK_CPU,
+    SLEEPING_THREADS,
+    TORCH,
+    cells_of,
+    environment,
+    gpumatrix,
+    outcomes,
+    put_tool,
+    stored_logs,
+    write,
+)
 from using import TEXT, TINY, trained
 
 pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("engine")]
 RUN = ("run", *QUICK_CPU, "--runner", "docker")
 BUILD = ("build", *QUICK_CPU, "--runner", "docker")
-# A container inherits no variable, and threads that spin take ten times as long beside the other tests.
-SLEEPING_THREADS = "env: {OMP_WAIT_POLICY: passive}"
 
 
 def containers(client):

@@ -2,9 +2,6 @@
 
 import json
 import shutil
-import socket
-import subprocess
-import time
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
@@ -169,23 +166,6 @@ def test_a_baseline_whose_image_is_gone_is_built_again_of_its_own_versions(runne
     with pytest.raises(harness.GpumatrixError, match="not a package"):
         odd = old.model_copy(update={"packages": {"--index-url": "x"}, "image_id": "gone", "image": None})
         restore(odd, replace(attempt), Runners(runner, False), log)
-
-
-@pytest.fixture
-def registry():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    settings = (
-        f"version: 0.1\nstorage: {{filesystem: {{rootdirectory: {Path.cwd()}/r}}}}\nhttp: {{addr: '127.0.0.1:{port}'}}"
-    )
-    command = ["docker-registry", "serve", write("registry.yaml", settings)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        for _ in range(100):
-            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                break
-            time.sleep(0.1)
-        yield f"127.0.0.1:{port}"
-        server.terminate()
 
 
 @pytest.mark.engine

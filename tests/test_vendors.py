@@ -14,7 +14,7 @@ from harness.domain.errors import HostError
 from harness.domain.host import Card, Reading, Usage
 from harness.domain.progress import Progress
 from harness.jobs.admission import assign_cards
-from harness.runners.docker.runner import device_options
+from harness.runners.docker.devices import device_options
 from harness.vendors import VENDORS, amd, cpu, monitor, nvidia, vendor
 
 

@@ -16,7 +16,7 @@ from harness.domain.crew import stoppable
 OURS = ".gpumatrix"  # marks a folder that we made: GPUMATRIX_CACHE may point at one that holds other things
 ENVIRONMENTS, SCRATCH, TOKENS = "environments", "scratch", "tokens"
 WHEELS, PINS, WEIGHTS, MODELS = "wheels", "pins", "weights", "models"
-LOCKS, ADDRESSES, SITES = "locks", "addresses", "sites"
+LOCKS, ADDRESSES, SITES, JOBS = "locks", "addresses", "sites", "jobs"
 
 
 def cache_root() -> Path:

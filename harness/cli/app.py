@@ -12,7 +12,7 @@ import click
 import harness
 from harness.cli import testing, use
 from harness.cli.answers import complain, print_json
-from harness.cli.flags import ALWAYS_OFFLINE, JSON, PATH, Sectioned, flag, with_options
+from harness.cli.flags import ALWAYS_OFFLINE, JSON, PATH, SHARD, Sectioned, flag, with_options
 from harness.domain.errors import GpumatrixError, HostError, InputError, StackError
 from harness.domain.options import Options
 
@@ -85,6 +85,7 @@ def explain(log: Path, device: str | None, driver: str | None, os: str | None, a
 @app.command()
 @flag("--format form", "github: one line, for a job's `matrix`.", "text|github", type=click.Choice(["text", "github"]))
 @JSON
+@SHARD
 @with_options
 def plan(options: Options, form: str | None, as_json: bool) -> None:
     """List the cells with predictions. Needs no engine, network or GPU."""
@@ -139,6 +140,7 @@ def dockerfile(options: Options, as_json: bool) -> None:
         print(*folders, sep="\n")
 
 
+app.command()(testing.push)
 app.command()(use.train)
 app.command()(use.generate)
 app.command("exec", context_settings={"allow_interspersed_args": False})(use.execute)
@@ -147,13 +149,17 @@ app.command("exec", context_settings={"allow_interspersed_args": False})(use.exe
 @app.command()
 @flag("--downloads", "Also the cached wheels, pins, weights and models.")
 @flag("--dry-run", "Only list what would go.")
+@flag("--hosts", "Clean the engines that the matrix names under `hosts`, and not this machine.")
+@flag("--file -f", "That matrix. Default: matrix.yaml.", "FILE", type=PATH, default="matrix.yaml")
 @JSON
-def clean(downloads: bool, dry_run: bool, as_json: bool) -> None:
+def clean(downloads: bool, dry_run: bool, hosts: bool, file: Path, as_json: bool) -> None:
     """Remove the containers, images, volumes, environments and tokens that gpumatrix made. Results stay."""
     from harness.cli.display import live_progress
 
     with live_progress() as progress:
-        removed = harness.clean(downloads=downloads, dry_run=dry_run, progress=progress)
+        removed = harness.clean(
+            downloads=downloads, dry_run=dry_run, hosts_of=file if hosts else None, progress=progress
+        )
     if as_json:
         print_json(removed=removed, dry_run=dry_run)
     else:

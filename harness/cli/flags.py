@@ -33,7 +33,8 @@ class Sectioned(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         flags = [one for one in self.get_params(ctx) if isinstance(one, click.Option)]
         rows = [(getattr(one, "section", "Options"), one.get_help_record(ctx)) for one in flags]
-        for section, found in groupby(sorted(rows, key=lambda row: row[0] != "Options"), key=lambda row: row[0]):
+        order = ["Options", *(section for section, _ in rows)]
+        for section, found in groupby(sorted(rows, key=lambda row: order.index(row[0])), key=lambda row: row[0]):
             with formatter.section(section):
                 formatter.write_dl([record for _, record in found if record])
 
@@ -53,6 +54,9 @@ def _axis(name: str, text: str, metavar: str = "VERSION") -> Callable[[Command],
 
 
 JSON = flag("--json as_json", "Print one JSON document.")
+MANY = "Over many machines"
+SHARD = flag("--shard", "Only the Kth of N even parts of the cells.", "K/N", section=MANY)
+REGISTRY = flag("--registry", "Pull the images that `push` has put here, in place of building.", "NAME", section=MANY)
 ALWAYS_OFFLINE = flag("--offline", "", hidden=True, expose_value=False)
 SHARED = together(
     flag("--file -f", "The matrix; matrix.yaml if it exists.", "FILE", type=PATH),

@@ -1,4 +1,4 @@
-"""`lock`, `build`, `run`, `compare` and `bisect`. Imports wait until a command runs, which keeps --help quick."""
+"""`lock`, `build`, `run`, `compare`, `bisect` and `push`. Imports wait until a command runs, to keep --help quick."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ import click
 
 import harness
 from harness.cli.answers import complain, print_json
-from harness.cli.flags import ALWAYS_OFFLINE, JSON, PATH, flag, together, with_options
+from harness.cli.flags import ALWAYS_OFFLINE, JSON, MANY, PATH, REGISTRY, SHARD, flag, together, with_options
 from harness.cli.use import INTERRUPTED
 from harness.domain.errors import GpumatrixError
 from harness.domain.options import Options
@@ -26,6 +26,8 @@ TRYING = together(
     flag("--strict", "Also exit 1 on partial, a cell not run or an unexpected pass."),
     JSON,
     OUTLETS,
+    SHARD,
+    REGISTRY,
 )
 
 
@@ -50,20 +52,20 @@ def _try_cells(
     from harness.cli.display import live_progress, show_results
     from harness.cli.verdicts import show_gate
     from harness.jobs.publish import Outlets
-    from harness.jobs.run import run_and_gate
+    from harness.jobs.run import drive, run_and_gate
     from harness.results.verdict import exit_code
 
     page, outlets = str(options.output_folder / "index.html"), Outlets(junit, summary)
     outlets.check()
     try:
         with live_progress() as progress:
-            tried = run_and_gate(options, progress) if on_device else (harness.build(options, progress=progress), None)
+            tried = run_and_gate(options, progress) if on_device else drive("build", options, progress)
     except KeyboardInterrupt:
         complain(
             GpumatrixError("Interrupted.", f"--resume goes on. The cells that had finished are in {page}."), as_json
         )
         sys.exit(INTERRUPTED)
-    results, gate = tried
+    results, gate = tried.results, tried.gate
     if as_json:
         compared = gate.model_dump(mode="json") if gate else {}
         print_json(cells=[result.model_dump(mode="json") for result in results], report=page, **compared)
@@ -71,8 +73,8 @@ def _try_cells(
         show_results(results, page)
     if gate:
         show_gate(gate, as_json)
-    outlets.write(results, gate, strict, progress)
-    codes = {exit_code(results, strict), gate.exit_code(strict) if gate else 0}
+    outlets.write(results, gate, strict, progress, tried.is_shard)
+    codes = {exit_code(results, strict, tried.is_shard), gate.exit_code(strict) if gate else 0}
     sys.exit(min(codes - {0}, default=0))
 
 
@@ -89,6 +91,9 @@ def build(options: Options, strict: bool, junit: Path | None, summary: Path | No
 @flag("--against", "Time this output folder's stacks in turn with the new ones, and gate on them.", "BASE", type=PATH)
 @THRESHOLD
 @TRYING
+@flag("--jobs -j", "Run up to this many cells at once in a host, on separate cards.", "N", type=int, section=MANY)
+@flag("--hosts", "Run on the engines that the matrix names under `hosts`.", section=MANY)
+@flag("--slurm", "Submit a Slurm job for each cell.", section=MANY)
 @with_options
 def run(options: Options, strict: bool, junit: Path | None, summary: Path | None, as_json: bool) -> None:
     """Build, check and benchmark the cells that this host has devices for."""
@@ -139,3 +144,21 @@ def bisect(options: Options, axis: str, good: str, bad: str, as_json: bool) -> N
         print_json(**boundary.model_dump(mode="json"))
     else:
         show_boundary(boundary)
+
+
+@flag("--registry", "The repository, such as registry.example.org/team/gpumatrix.", "NAME", required=True)
+@flag("--unverified", "Also the images that have not passed on their device, labelled so.")
+@flag("--hosts", "From the engines that the matrix names under `hosts`.")
+@JSON
+@with_options
+def push(options: Options, as_json: bool) -> None:
+    """Publish the images that passed to a registry, labelled with their stack and evidence."""
+    from harness.cli.display import live_progress
+
+    with live_progress() as progress:
+        pushed = harness.push(options, progress=progress)
+    if as_json:
+        print_json(images=[image.model_dump() for image in pushed])
+    else:
+        for image in pushed:
+            print(f"{image.tag}{'' if image.verified else ' (UNVERIFIED)'}\n    docker pull {image.pull}")

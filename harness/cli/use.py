@@ -9,13 +9,14 @@ from typing import Any
 import click
 
 import harness
-from harness.cli.flags import JSON, PATH, Command, flag, together, with_options
+from harness.cli.flags import JSON, PATH, REGISTRY, Command, flag, together, with_options
 from harness.domain.options import Options
 
 INTERRUPTED = 130
 GATE = together(
     flag("--verify", "If no cell has passed as it is now, run the checks first."),
     flag("--unverified", "Go ahead without a pass, and record that."),
+    REGISTRY,
 )
 
 

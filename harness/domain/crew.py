@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 
@@ -56,18 +56,34 @@ CREW = ContextVar[Crew | None]("crew", default=None)
 def crew_at_work() -> Iterator[Crew]:
     """Ends when all that the crew began has. On an error or Ctrl-C, it stops what is `stoppable`."""
     crew = Crew()
-    token = CREW.set(crew)
-    try:
-        yield crew
-        for thread in crew.threads:
-            thread.join()
-        wait(crew.queued.values())
-    except BaseException:
-        crew.stop()
-        raise
-    finally:
-        CREW.reset(token)
-        crew.line.shutdown(wait=False, cancel_futures=True)
+    with stoppable(crew.stop):  # with the crew that this one works for, if any
+        token = CREW.set(crew)
+        try:
+            yield crew
+            for thread in crew.threads:
+                thread.join()
+            wait(crew.queued.values())
+        except BaseException:
+            crew.stop()
+            raise
+        finally:
+            CREW.reset(token)
+            crew.line.shutdown(wait=False, cancel_futures=True)
+
+
+def side_by_side(works: Iterable[Callable[[], None]]) -> None:
+    """If one raises, the others are stopped."""
+    with crew_at_work() as crew:
+        for future in as_completed([crew.beside(work) for work in works]):
+            future.result()
+
+
+def pause(seconds: float) -> None:
+    """Raises KeyboardInterrupt if this thread's crew has been stopped, or is meanwhile."""
+    woken = threading.Event()
+    with stoppable(woken.set):
+        if woken.wait(seconds):
+            raise KeyboardInterrupt
 
 
 @contextmanager

@@ -22,6 +22,8 @@ class Card:
     uuid: str | None = None
     render_node: str | None = None
     integrated: bool = False
+    groups: tuple[str, ...] = ()  # that own its device files, if it is another host's
+    is_remote: bool = False  # this machine's sensors then say nothing of it
 
     @property
     def fingerprint(self) -> str:

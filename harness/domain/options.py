@@ -33,6 +33,11 @@ class Options:
     repeat: int | None = None
     against: Path | None = None
     threshold: str | float | None = None
+    shard: str | None = None
+    jobs: int | None = None
+    hosts: bool = False
+    slurm: bool = False
+    registry: str | None = None
     verify: bool = False
     unverified: bool = False
     out: Path | None = None

@@ -1,5 +1,6 @@
 """How jobs tell a person what is happening."""
 
+import threading
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -39,3 +40,28 @@ class Aside(Progress):
 
     def say(self, text: str) -> None:
         self.shown.say(text)
+
+
+class OneOfMany(Progress):
+    """For work on several threads, which share one display: each step is shown under its own title."""
+
+    mutex = threading.RLock()
+
+    def __init__(self, shown: Progress, place: str = "") -> None:
+        self.shown, self.place, self.title = shown, place, ""
+
+    def say(self, text: str) -> None:
+        self.shown.say(f"{self.place}: {text}" if self.place else text)
+
+    def starting(self, title: str) -> None:
+        self.title = f"{title} on {self.place}" if self.place else title
+
+    def doing(self, text: str) -> None:
+        with self.mutex:
+            self.shown.starting(self.title or self.place)
+            self.shown.doing(text)
+
+    def finished(self, result: "Result") -> None:
+        with self.mutex:
+            self.shown.starting(self.title)
+            self.shown.finished(result)

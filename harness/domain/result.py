@@ -44,6 +44,13 @@ class PlannedCell(Record):
     suggested_matrix: str | None = None  # the nearest stack that should work, as the text of a matrix
 
 
+class Pushed(Record):
+    pull: str  # by digest
+    tag: str
+    verified: bool
+    cells: list[str]
+
+
 class Check(Record):
     name: str
     outcome: Literal["passed", "failed", "skipped"]
@@ -166,6 +173,8 @@ class Result(Record):
     runner: str | None = None
     image: str | None = None
     image_id: str | None = None  # or the environment's
+    recipe: str | None = None  # the same on every host that is asked for this image
+    pull: str | None = None  # the image by its digest, if it came from a registry
     device: str  # as the cell names it
     vendor: str
     count: PositiveInt = 1
@@ -198,6 +207,7 @@ class Result(Record):
     findings: list[Finding] = []
     benchmarks: list[Benchmark] = []
     repeats: int = 0  # benchmark-only processes. With none, the figures are from the process that ran the checks
+    jobs: PositiveInt = 1  # the cells that its run let share the host, each on its own cards
     witness: Witness | None = None
     baseline: Rerun | None = None
     selected: bool = False  # its run took only some of the matrix's cells

@@ -2,14 +2,14 @@
 
 from harness.domain.cell import ANY_DEVICE, NO_TORCH, Cell
 from harness.domain.errors import HostError
-from harness.domain.host import Card, this_system
+from harness.domain.host import Card
 from harness.domain.result import Finding
 from harness.domain.versions import covers, parts
 from harness.vendors import VENDORS, cards_for
 
 
-def other_system(system: str | None) -> Finding | None:
-    if system and system != this_system():
+def other_system(system: str | None, here: str) -> Finding | None:
+    if system and system != here:
         return Finding(cause=f"This host does not run {system.capitalize()}.", fix="Leave out --os.")
     return None
 

@@ -16,7 +16,7 @@ from harness.domain.result import Finding, Result
 from harness.jobs.record import Attempt, stored_settings, traits_of
 from harness.matrix.schema import AllSettings
 from harness.results.pairing import Traits, by_id, pair_ids, partner
-from harness.results.privacy import host_id, is_masked, unmasked, unmasked_value
+from harness.results.privacy import is_masked, unmasked, unmasked_value
 from harness.runners.choice import Runners
 from harness.runners.runner import Environment, Runner
 
@@ -120,7 +120,7 @@ def baseline_of(attempt: Attempt, runners: Runners, prune: bool) -> Iterator[Res
     """None if it has no speeds of this profile, or cannot be brought back."""
     assert attempt.launch
     profile, restored = attempt.launch.profile, None
-    old = partner(attempt.baseline, profile, host_id(), attempt.facts.device_name) if attempt.baseline else None
+    old = partner(attempt.baseline, profile, attempt.host, attempt.facts.device_name) if attempt.baseline else None
     if old and old.benchmarks and old.profile == profile:
         try:
             restored = restore(old, attempt, runners, Log(attempt.log.progress))

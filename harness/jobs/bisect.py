@@ -59,7 +59,7 @@ class Search:
         options = _at(self.options, self.axis, version)
         options = replace(options, only=[_only_cell(options, True)[0].id], repeat=repeat if is_timed else None)
         against = [self.reference] if self.reference and is_timed else []
-        return drive("run" if self.on_device else "build", options, self.progress, against)[0]
+        return drive("run" if self.on_device else "build", options, self.progress, against).results[0]
 
     def note(self, version: str, result: Result, verdict: str, reason: str = "") -> Step:
         fields = {"version": version, "cell": result.id, "status": result.status, "verdict": verdict, "reason": reason}

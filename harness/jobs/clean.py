@@ -6,14 +6,26 @@ from pathlib import Path
 
 from harness.builds.cache import ENVIRONMENTS, MODELS, OURS, PINS, SCRATCH, SITES, TOKENS, WEIGHTS, WHEELS, cache_root
 from harness.domain.errors import HostError
+from harness.domain.options import Options
 from harness.domain.progress import Progress
+from harness.matrix.load import load
 from harness.runners.docker.cleanup import clean_engine
 from harness.runners.docker.engine import Engine
+from harness.runners.docker.hosts import reach_hosts
 
 
-def clean(*, downloads: bool = False, dry_run: bool = False, progress: Progress | None = None) -> list[str]:
-    """Remove our containers, images, volumes, environments and tokens; with `downloads` the wheels and weights too."""
+def clean(
+    *, downloads: bool = False, dry_run: bool = False, hosts_of: Path | None = None, progress: Progress | None = None
+) -> list[str]:
+    """Remove our containers, images, volumes, environments and tokens; with `downloads` the wheels and weights too.
+
+    With `hosts_of`, a matrix, only what is on its hosts.
+    """
     progress, removed = progress or Progress(), list[str]()
+    if hosts_of:
+        hosts = reach_hosts(load(Options(file=hosts_of)), False, progress, with_cards=False)
+        engines = {host.remote.name: host.runner.engine for host in hosts if host.runner}
+        return [f"{item} on {name}" for name, one in engines.items() for item in clean_engine(one, dry_run)]
     try:
         engine = Engine()
     except HostError:

@@ -25,12 +25,9 @@ def shortage(attempts: Sequence[Attempt], at_once: int = 1) -> str | None:
 
 
 def _refuse(stages: Stages, attempts: Sequence[Attempt], error: HostError) -> None:
-    def refuse(_attempt: Attempt) -> None:
-        raise error
-
     for attempt in attempts:
         if attempt.footprint.needs:
-            stages.take(attempt, refuse)
+            stages.refuse(attempt, error)
 
 
 def refuse_without_room(stages: Stages, attempts: Sequence[Attempt]) -> None:

@@ -1,6 +1,8 @@
 """`plan`: the cells, with predictions."""
 
 import shlex
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -19,6 +21,7 @@ from harness.matrix.expand import Expansion
 from harness.matrix.load import Request, load
 from harness.matrix.lock import Lock, lock_path, read_lock
 from harness.matrix.schema import Flags, Layer
+from harness.matrix.shards import shards_of
 from harness.runners.installed import installed_stack
 from harness.vendors import cards_for, find_cards
 
@@ -32,6 +35,10 @@ class Plan:
     circumstances: Circumstances
     flags: Flags
     unselected: list[Cell] | None  # None: no selection was asked for
+
+    def on(self, cards: list[Card]) -> "Plan":
+        """The same cells, as another host would take them."""
+        return replace(self, cards=cards, circumstances=replace(self.circumstances, cards=cards))
 
     def forecast(self, cell: Cell) -> Forecast:
         return self.circumstances.predict(cell)
@@ -49,11 +56,11 @@ def best_stack(known: Circumstances, cell: Cell, torch: str | None, python: str 
     return route.stack, Layer.model_validate(needed | {"packages": list(route.packages)})
 
 
-def make_plan(options: Options, progress: Progress, to_run: bool = False) -> Plan:
-    """Its cells follow the lock, if there is one."""
+def make_plan(options: Options, progress: Progress, to_run: bool = False, cards: list[Card] | None = None) -> Plan:
+    """Its cells follow the lock, if there is one. `cards` are other hosts', in place of this one's."""
     request = load(options)
     lock = read_lock(request.file) if options.runner != "current" else None
-    plan = expand(request, options, progress, lock, to_run)
+    plan = expand(request, options, progress, lock, to_run, cards=cards)
     if options.locked and options.runner == "current":
         raise InputError("--locked: the current runner installs nothing.", "Use --runner docker or venv.")
     if options.locked and not lock:
@@ -69,15 +76,21 @@ def make_plan(options: Options, progress: Progress, to_run: bool = False) -> Pla
 
 
 def expand(
-    request: Request, options: Options, progress: Progress, lock: Lock | None, to_run: bool, for_any_host: bool = False
+    request: Request,
+    options: Options,
+    progress: Progress,
+    lock: Lock | None,
+    to_run: bool,
+    for_any_host: bool = False,
+    cards: list[Card] | None = None,
 ) -> Plan:
-    cards, installed = find_cards(), installed_stack() if options.runner == "current" else None
-    system = request.flags.os or this_system()
-    circumstances = Circumstances(system, cards if system == this_system() else (), installed)
+    here = this_system() if cards is None else "linux"
+    cards, system = find_cards() if cards is None else cards, request.flags.os or here
+    installed = installed_stack() if options.runner == "current" else None
+    circumstances = Circumstances(system, cards if system == here else (), installed)
     stacks = {asked: one.stack for asked, one in lock.of(request.file).stacks.items()} if lock else {}
-    every = Expansion(
-        request, cards, to_run, installed, partial(best_stack, circumstances), stacks, for_any_host
-    ).cells()
+    expansion = Expansion(request, cards, to_run, installed, partial(best_stack, circumstances), stacks, for_any_host)
+    every = expansion.cells()
     members = {member for cell in every for member in cell.device.members or [cell.device]}
     used = {card for member in members for card in cards_for(member, cards)}
     for name in dict.fromkeys(card.name for card in cards if card.integrated and card not in used):
@@ -91,15 +104,38 @@ def expand(
                 f"--only: `{pattern}` matches no cell.",
                 f"It must match a whole id, such as {every[0].id}; use * for the rest. `gpumatrix plan` lists them.",
             )
-    cells = [cell for cell in every if not patterns or any(fnmatchcase(cell.id, p.lower()) for p in patterns)]
+    cells = _matching(every, patterns)
+    if request.flags.shard:
+        cells = _in_shard(cells, expansion, patterns, request.flags.shard, progress)
     if lock:
         pins = {cell.image_key: cell for cell in cells}
         pinned = {key: lock.pinned(cell, request.file, options.locked) for key, cell in pins.items()}
         cells = [replace(cell, pinned=pinned[cell.image_key]) for cell in cells]
     compiling = {cell.image_key for cell in every if cell.settings.compile}
     chosen = {cell.id for cell in cells}
-    unselected = [cell for cell in every if cell.id not in chosen] if patterns else None
+    unselected = [cell for cell in every if cell.id not in chosen] if patterns or request.flags.shard else None
     return Plan(cells, cards, request.file, compiling, circumstances, request.flags, unselected)
+
+
+def _matching(cells: list[Cell], patterns: Sequence[str]) -> list[Cell]:
+    return [cell for cell in cells if not patterns or any(fnmatchcase(cell.id, one.lower()) for one in patterns)]
+
+
+def _in_shard(
+    cells: list[Cell], here: Expansion, patterns: Sequence[str], shard: tuple[int, int], progress: Progress
+) -> list[Cell]:
+    (number, count), anywhere = shard, []
+    choose = partial(best_stack, Circumstances(here.request.flags.os or "linux"))
+    with suppress(InputError):  # it names a card that is known only where it is
+        anywhere = _matching(replace(here, host=[], to_run=False, installed=None, choose=choose).cells(), patterns)
+    dealt, own = shards_of(cells, anywhere, count)
+    if own:
+        progress.say(
+            f"{len(own)} cells, such as {own[0].id}, come from what this host has. Only like hosts split those alike."
+        )
+    if cells and number not in dealt.values():
+        progress.say(f"Shard {number}/{count} is empty: there are more shards than cells.")
+    return [cell for cell in cells if dealt[cell.id] == number]
 
 
 def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedCell]:

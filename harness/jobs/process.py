@@ -9,7 +9,6 @@ from harness.results.evidence import Facts, read_evidence
 from harness.results.verdict import Verdict, judge
 from harness.runners.runner import Environment, Launch, Runner
 from harness.vendors.monitor import other_use, readings, state_of, state_over
-from harness.vendors.witness import METHOD, machine_rate
 
 BY_THE_LOAD = {"power", "power or heat"}  # a busy card reaches its power limit, so these tell of the stack
 
@@ -19,7 +18,7 @@ class Watched:
     verdict: Verdict
     facts: Facts
     soak: Soak | None
-    rates: list[float] = field(default_factory=list)
+    paces: list[tuple[str, float]] = field(default_factory=list)
     throttled_by: frozenset[str] = frozenset()
 
 
@@ -28,23 +27,24 @@ def watch(runner: Runner, environment: Environment, launch: Launch, clues: Clues
         return "-benchmark" in (log.check or "")
 
     log.check = None
-    rates = [machine_rate()] if launch.profile and not launch.only_time else []  # else one has just been taken
+    paces = [runner.pace(environment)] if launch.profile and not launch.only_time else []  # else one was just taken
     with (
         other_use(launch.cards, is_timing) as seen,
         readings(launch.cards, lambda: log.check == "soak", state_of) as soaked,
         readings(launch.cards, is_timing, state_of) as timed,
     ):
         execution = runner.execute(environment, launch, log)
-        rates += [machine_rate()] if launch.profile else []
+        paces += [runner.pace(environment)] if launch.profile else []
     evidence = read_evidence(execution.events)
     if seen:
         evidence.benchmarks = [one.model_copy(update={"other_use": "; ".join(seen)}) for one in evidence.benchmarks]
     throttles = frozenset(reason for own in timed for reading in own for reason in reading.throttled_by or ())
     soak = evidence.soak([state_over(own) for own in soaked])
-    return Watched(judge(launch, execution, evidence, clues), evidence.facts, soak, rates, throttles - BY_THE_LOAD)
+    return Watched(judge(launch, execution, evidence, clues), evidence.facts, soak, paces, throttles - BY_THE_LOAD)
 
 
 def witness_of(processes: list[Watched]) -> Witness | None:
-    rates = [round(rate, 1) or rate for process in processes for rate in process.rates]
+    paces = [pace for process in processes for pace in process.paces]
+    rates = [round(rate, 1) or rate for _, rate in paces]
     throttles = sorted({reason for process in processes for reason in process.throttled_by})
-    return Witness(method=METHOD, rates=rates, throttled_by=throttles) if rates else None
+    return Witness(method=paces[0][0], rates=rates, throttled_by=throttles) if rates else None

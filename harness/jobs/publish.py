@@ -29,9 +29,11 @@ class Outlets:
             if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
                 raise InputError(f"Cannot write a file at {path}.", "Choose another path.")
 
-    def write(self, results: Sequence[Result], gate: Gate | None, strict: bool, progress: Progress) -> None:
+    def write(
+        self, results: Sequence[Result], gate: Gate | None, strict: bool, progress: Progress, is_shard: bool = False
+    ) -> None:
         if self.junit:
-            _put(self.junit, junit_xml(results, gate, strict))
+            _put(self.junit, junit_xml(results, gate, strict, is_shard))
         step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
         if self.summary and not (step_summary and self.summary == Path(step_summary)):
             _put(self.summary, markdown(results, gate))

@@ -24,12 +24,12 @@ from harness.results.verdict import Verdict
 from harness.runners.local import tuning
 from harness.runners.runner import Environment, Footprint, Launch, workload_hash
 
-SELECTING = ("device", "python", "torch", "cuda", "cudnn", "rocm", "musa", "driver", "os", "base_image")
+SELECTING = ("device", "python", "torch", "cuda", "cudnn", "rocm", "musa", "driver", "os", "base_image", "registry")
 FROM_THE_MACHINE = ("findings", "libraries", "architectures", "inherited", "dockerfile")
 FOR_READERS = ("note", "workaround", "reasons", "sample")
 
 
-@dataclass
+@dataclass(eq=False)
 class Attempt:
     """What is known of a cell so far, so that a failure at any stage still has its circumstances."""
 
@@ -37,6 +37,9 @@ class Attempt:
     cell: Cell  # as the runner took it
     forecast: Forecast
     log: Log
+    host: str = field(default_factory=host_id)
+    private_names: Sequence[str] = ()  # of the other hosts in its run
+    jobs: int = 1
     verdict: Verdict = field(default_factory=lambda: Verdict("error"))
     is_over: bool = False  # it has its verdict
     stage: str = "build"
@@ -52,6 +55,10 @@ class Attempt:
     baseline: Sequence[Result] = ()  # the stored results of the cell that it stands against
     rerun: Rerun | None = None
     remarks: list[Finding] = field(default_factory=list)  # that do not bear on its status
+
+    @property
+    def scrubber(self) -> Scrubber:
+        return Scrubber(self.cell, self.private_names)
 
 
 def reproduce_command(
@@ -77,7 +84,9 @@ def reproduce_command(
         words += ["--repeat", str(options.repeat)]
     if options.try_fixes and command == "run":
         words.append("--try-fixes")
-    return shlex.join(words + [f"--{name}" for name in ("offline", "force") if getattr(options, name)])
+    return shlex.join(
+        words + [f"--{name}" for name in ("hosts", "slurm", "offline", "force") if getattr(options, name)]
+    )
 
 
 def options_of(reproduce: str) -> Options:
@@ -119,10 +128,12 @@ def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | N
     result = Result(
         id=cell.id,
         time=datetime.now(UTC),
-        host=host_id(),
+        host=attempt.host,
         runner=attempt.runner,
         image=environment.image if environment else None,
         image_id=environment.id if environment else None,
+        recipe=environment.recipe if environment else None,
+        pull=environment.pull if environment else None,
         device=cell.device.name,
         vendor=cell.device.vendor,
         count=cell.device.count,
@@ -143,10 +154,11 @@ def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | N
         weights=("published" if with_model.weights else "seeded") if with_model else None,
         workload=workload_hash() if launch else None,
         packages=dict(environment.packages) if environment else {},
-        dockerfile=attempt.footprint.dockerfile,
+        dockerfile=attempt.footprint.dockerfile or (environment.dockerfile if environment else None),
         base_id=base.id if base else None,
         base_digest=base.digest if base else None,
         repeats=attempt.repeats,
+        jobs=attempt.jobs,
         witness=attempt.witness if attempt.verdict.benchmarks else None,
         baseline=attempt.rerun,
         inherited=public_env(tuning(os.environ)) if launch and attempt.runner != "docker" else {},
@@ -156,7 +168,7 @@ def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | N
         **vars(attempt.facts),
         **selection(cell, unselected),
     )
-    return _publishable(result, Scrubber(cell))
+    return _publishable(result, attempt.scrubber)
 
 
 def _publishable(result: Result, scrubber: Scrubber) -> Result:

@@ -10,7 +10,6 @@ from harness.domain.result import Result
 from harness.jobs.record import Attempt, options_of, stored_settings
 from harness.jobs.stages import Stages
 from harness.matrix.load import load_flags
-from harness.results.privacy import host_id
 
 
 def by_planned_id(results: Sequence[Result]) -> dict[str, list[Result]]:
@@ -50,7 +49,7 @@ def _answers(result: Result, attempt: Attempt, stages: Stages) -> bool:
         return True
     if result.status == "built" or result.profile not in (None, flags.profile):
         return False
-    if result.host == host_id() and result.cards and attempt.cards and result.driver != attempt.cards[0].driver:
+    if result.host == attempt.host and result.cards and attempt.cards and result.driver != attempt.cards[0].driver:
         return False
     if not result.benchmarks:
         return True

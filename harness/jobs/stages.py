@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from harness.builds.weights import published_weights
 from harness.domain.cell import NO_TORCH, Cell
 from harness.domain.errors import GpumatrixError, HostError, StackError
 from harness.domain.execution import Log
+from harness.domain.host import this_system
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Finding, Result
@@ -20,8 +21,10 @@ from harness.jobs.plan import Plan
 from harness.jobs.process import watch, witness_of
 from harness.jobs.record import Attempt
 from harness.jobs.repeat import Turns
+from harness.jobs.turns import next_turn
 from harness.results.architectures import with_architectures
 from harness.results.explanation import explained, failure_lines
+from harness.results.privacy import host_id
 from harness.results.verdict import Verdict
 from harness.runners.choice import Runners
 from harness.runners.runner import Launch, Runner
@@ -38,16 +41,30 @@ class Stages:
     progress: Progress
     against: Sequence[Result] = ()
     paired: int = 0  # the speeds that all the cells have to stand against
+    host: str = field(default_factory=host_id)
+    private_names: Sequence[str] = ()
 
     def attempt(self, cell: Cell) -> Attempt:
         """All of them."""
         attempt = self.begin(cell)
-        self.take(attempt, self.build, self.check)
+        self.take(attempt, self.build)
+        self.check_next([attempt])
         return attempt
 
+    def new(self, cell: Cell) -> Attempt:
+        return Attempt(cell, cell, self.plan.forecast(cell), Log(self.progress), self.host, self.private_names)
+
     def begin(self, cell: Cell) -> Attempt:
-        attempt = Attempt(cell, cell, self.plan.forecast(cell), Log(self.progress))
-        self.take(attempt, self._admit)
+        attempt = self.new(cell)
+        self.take(attempt, self.rule_out, self.assign, self.accept)
+        return attempt
+
+    def check_next(self, waiting: list[Attempt], show: Callable[[Attempt], None] = lambda _: None) -> Attempt | None:
+        """Of those that wait, the first whose cards are free. Other threads may take from the same list."""
+        with next_turn(waiting, self.plan.cards, self.progress) as attempt:
+            if attempt:
+                show(attempt)
+                self.take(attempt, self.check)
         return attempt
 
     def take(self, attempt: Attempt, *stages: Stage) -> None:
@@ -57,6 +74,12 @@ class Stages:
                 on_gpu = any(card.vendor != "cpu" for card in attempt.cards)
                 attempt.verdict = explained(verdict, attempt.log.text(), self._clues(attempt), attempt.forecast, on_gpu)
                 attempt.is_over = True
+
+    def refuse(self, attempt: Attempt, error: HostError) -> None:
+        def stage(_attempt: Attempt) -> None:
+            raise error
+
+        self.take(attempt, stage)
 
     def _clues(self, attempt: Attempt) -> Clues:
         question, code = attempt.forecast.question, tuple(attempt.facts.architectures or ())
@@ -78,22 +101,24 @@ class Stages:
         finding = Finding(cause=failure.cause, fix=failure.fix)
         return Verdict("fail" if isinstance(failure, StackError) else "error", attempt.stage, [finding])
 
-    def _admit(self, attempt: Attempt) -> Verdict | None:
-        planned, forecast = attempt.cell, attempt.forecast
-        if forecast.prediction == "incompatible" and not self.options.force:
-            return Verdict("incompatible", findings=[forecast.finding])
-        if elsewhere := other_system(self.options.os):
-            return Verdict("untested", findings=[elsewhere])
-        if self.on_device:
-            found = assign_cards(planned, self.plan.cards)
-            if isinstance(found, Finding):
-                return Verdict("untested", findings=[found])
-            attempt.cards = found
-        refuse_unsupported(planned, to_judge=True, soak=bool(self._soak_seconds))
-        runner = self.runners.choose(planned, attempt.log)
-        attempt.runner = runner.name
-        attempt.cell = runner.accept(planned, attempt.log)
+    def rule_out(self, attempt: Attempt) -> Verdict | None:
+        if attempt.forecast.prediction == "incompatible" and not self.options.force:
+            return Verdict("incompatible", findings=[attempt.forecast.finding])
+        elsewhere = other_system(self.options.os, "linux" if self.options.hosts else this_system())
+        return Verdict("untested", findings=[elsewhere]) if elsewhere else None
+
+    def assign(self, attempt: Attempt) -> Verdict | None:
+        found = assign_cards(attempt.cell, self.plan.cards) if self.on_device else []
+        if isinstance(found, Finding):
+            return Verdict("untested", findings=[found])
+        attempt.cards = found
         return None
+
+    def accept(self, attempt: Attempt) -> None:
+        refuse_unsupported(attempt.cell, to_judge=True, soak=bool(self._soak_seconds))
+        runner = self.runners.choose(attempt.cell, attempt.log)
+        attempt.runner = runner.name
+        attempt.cell = runner.accept(attempt.cell, attempt.log)
 
     @property
     def _soak_seconds(self) -> float:
@@ -114,10 +139,7 @@ class Stages:
         cell, log, attempt.stage = attempt.cell, attempt.log, "run"
         assert attempt.environment
         profile = self.options.profile if self.on_device and cell.stack.torch != NO_TORCH else None
-        weights = self._weights if profile == "standard" else None
-        if isinstance(weights, HostError):
-            raise weights
-        attempt.launch = launch = Launch(cell, attempt.cards, profile, weights, self._soak_seconds)
+        attempt.launch = launch = Launch(cell, attempt.cards, profile, self.weights_for(cell), self._soak_seconds)
         log.step("starting the checks")
         first = watch(self.runner_of(attempt), attempt.environment, launch, self._clues(attempt), log)
         attempt.facts, attempt.soak, attempt.witness = first.facts, first.soak, witness_of([first])
@@ -127,6 +149,13 @@ class Stages:
                 turns = Turns(attempt, first, self.runner_of(attempt), self._clues(attempt), baseline)
                 verdict = turns.take(self.plan.flags.repeat, self.plan.flags.threshold, self.paired)
         return with_architectures(verdict, attempt.forecast, first.facts.architectures)
+
+    def weights_for(self, cell: Cell) -> Path | None:
+        is_needed = self.on_device and cell.stack.torch != NO_TORCH and self.options.profile == "standard"
+        weights = self._weights if is_needed else None
+        if isinstance(weights, HostError):
+            raise weights
+        return weights
 
     @cached_property
     def _weights(self) -> Path | HostError | None:

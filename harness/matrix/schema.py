@@ -98,6 +98,26 @@ class CardEntry(Section):
     memory: str | None = None
 
 
+class HostEntry(Section):
+    address: v.EngineAddress
+    name: v.Label | None = None
+    certs: v.Text | None = None  # the folder with ca.pem, cert.pem and key.pem
+
+
+NamedHost = Annotated[HostEntry, BeforeValidator(lambda value: {"address": value} if isinstance(value, str) else value)]
+
+
+class Queue(Section):
+    partition: v.SlurmName | None = None
+    time: v.Minutes | None = None
+    gpu: v.SlurmName | None = None
+    options: v.MaybeNone[v.SlurmOption] = []
+
+
+class Slurm(Queue):
+    devices: dict[v.CardName, Queue] = {}
+
+
 class Matrix(Axes, Layer):
     devices: v.Several[NamedDevice] = []
     modes: dict[v.Label, Annotated[Mode, BeforeValidator(lambda value: value or {})]] = {}
@@ -105,6 +125,8 @@ class Matrix(Axes, Layer):
     include: v.MaybeNone[Include] = []
     overrides: v.MaybeNone[Override] = []
     cards: v.MaybeNone[CardEntry] = []
+    hosts: v.MaybeNone[NamedHost] = []
+    slurm: Slurm = Field(default_factory=Slurm)
 
 
 class Flags(Axes):
@@ -114,6 +136,9 @@ class Flags(Axes):
     soak: v.Seconds = 0
     repeat: Annotated[int, Field(ge=1, le=1000)] | None = None
     threshold: v.Share = THRESHOLD
+    shard: v.Shard | None = None
+    jobs: Annotated[int, Field(ge=1, le=v.MOST_CARDS)] = 1
+    registry: v.Repository | None = None
     os: Literal["linux", "windows"] | None = None
     runner: Literal["auto", "docker", "venv", "current"]
     profile: Literal["standard", "quick"]

@@ -1,5 +1,6 @@
 """The values that a matrix or a flag may hold. A check raises ValueError(cause, fix)."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import Annotated, TypeVar
@@ -9,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from harness.catalog.cards import named_architecture, plain_name
 from harness.domain.cell import BUNDLED, IMAGE_NAME, NO_TORCH, PLUS, precision_name, slug
+from harness.domain.credentials import without_credentials
 from harness.domain.versions import line_of
 
 T = TypeVar("T")
@@ -118,6 +120,44 @@ def _share(text: object) -> float:
     return share
 
 
+def _shard(text: object) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,5}) ?/ ?([0-9]{1,5})", str(text).strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"`{text}` is not a shard.", "Write K/N with K from 1 to N, such as 2/4.")
+    return int(found[1]), int(found[2])
+
+
+def _repository(text: str) -> str:
+    name = re.sub(r"^https?://", "", text.strip()).rstrip("/")
+    if "/" not in name and re.search(r"[.:]|^localhost$", name):
+        name += "/gpumatrix"
+    if not re.fullmatch(r"([\w.-]+(:\d+)?/)[a-z0-9]+([._/-]+[a-z0-9]+)*", name, re.ASCII):
+        fix = "Write one such as registry.example.org/team/gpumatrix, without a tag. Log in with `docker login`."
+        raise ValueError(f"`{without_credentials(text)}` is not a repository.", fix)
+    return name
+
+
+def _engine(text: str) -> str:
+    place = r"(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:([1-5]?[0-9]{1,4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}))?"
+    forms = (r"\w[\w.+-]*", rf"ssh://(\w[\w.-]*@)?{place}(/[\w./-]*)?", rf"(tcp|https)://{place}/?", r"unix:///[ -~]+")
+    if not any(re.fullmatch(form, text, re.ASCII) for form in forms):
+        fix = "Write a Docker context's name, ssh://user@host, tcp://host:2376 or unix:///path. ssh takes no password."
+        raise ValueError(f"`{without_credentials(text)}` is not an engine's address.", fix)
+    return text
+
+
+def _minutes(text: object) -> int:
+    """As Slurm writes them, or as `timeout` does. To Slurm a bare number is minutes."""
+    if found := re.fullmatch(r"(?:([0-9]{1,3})-)?([0-9]{1,4}(?::[0-9]{1,2}){0,2})", str(text).strip()):
+        numbers = [int(part) for part in found[2].split(":")]
+        hours, minutes, seconds, *_ = [0] * (not found[1] and len(numbers) < 3) + numbers + [0, 0]
+        text = f"{(int(found[1] or 0) * 24 + hours) * 60 + minutes + bool(seconds)}m"
+    try:
+        return math.ceil(_seconds(f"{text}m" if str(text).isdigit() else text) / 60)
+    except ValueError:
+        raise ValueError(f"`{text}` is not a time limit.", "Write one such as 30m, 2h or 01:30:00.") from None
+
+
 Several = Annotated[list[T], BeforeValidator(_listed)]
 MaybeNone = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
@@ -134,6 +174,16 @@ Package = Annotated[str, AfterValidator(_package)]
 Dtype = Annotated[str, AfterValidator(_dtype)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 Share = Annotated[float, BeforeValidator(_share)]
+Minutes = Annotated[int, BeforeValidator(_minutes)]
+Shard = Annotated[tuple[int, int], BeforeValidator(_shard)]
+Repository = Annotated[str, AfterValidator(_repository)]
+EngineAddress = Annotated[str, AfterValidator(_engine)]
+SlurmName = Annotated[
+    str, AfterValidator(_matching(r"\w[\w.,+-]*", "a name in Slurm", "Write it as `sinfo -o '%P %G'` does."))
+]
+SlurmOption = Annotated[
+    str, AfterValidator(_matching(r"--[a-z][a-z-]+(=[ -~]+)?", "an option of sbatch", "Write one such as --mem=16G."))
+]
 Count = Annotated[int, Field(ge=1, le=MOST_CARDS)]
 CardName = Annotated[str, AfterValidator(_card)]
 CardNames = Annotated[str, BeforeValidator(_together), AfterValidator(_cards)]

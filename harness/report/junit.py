@@ -61,13 +61,13 @@ def _gate(root: Element, gate: Gate, strict: bool) -> None:
         _case(suite, "compare", "something was judged", "failure" if strict else "skipped", gate.warnings[0])
 
 
-def junit_xml(results: Sequence[Result], gate: Gate | None, strict: bool) -> str:
+def junit_xml(results: Sequence[Result], gate: Gate | None, strict: bool, is_shard: bool = False) -> str:
     root = Element("testsuites", name="gpumatrix")
     for result in results:
         _cell(root, result, strict)
     if gate:
         _gate(root, gate, strict)
-    kind = {1: "failure", 3: "error"}.get(exit_code(results, strict)) if results else None
+    kind = {1: "failure", 3: "error"}.get(exit_code(results, strict, is_shard)) if results else None
     if kind and root.find(f".//{kind}") is None:
         text = "Nothing was tested: each cell is incompatible, or has no device here."
         _case(SubElement(root, "testsuite", name="run"), "run", "something was tested", kind, text)

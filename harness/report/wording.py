@@ -122,6 +122,8 @@ def timing_notes(result: Result) -> list[str]:
     if disturbed:
         names = ", ".join(dict.fromkeys(benchmark.name for benchmark in disturbed))
         notes.append(f"Something else was using the device during {names}: {disturbed[-1].other_use}.")
+    if result.jobs > 1 and result.benchmarks:
+        notes.append(f"Up to {result.jobs} cells ran at once, on separate cards and the same processors.")
     return list(dict.fromkeys(notes))
 
 

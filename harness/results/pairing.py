@@ -78,7 +78,15 @@ def newest(stored: list[Stored]) -> list[Result]:
         standing[new.id, new.host] = [*kept, new]
     results = [result for results in standing.values() for result in results]
     tried = {result.id for result in results if result.status != "untested"}
-    return [result for result in results if result.status != "untested" or result.id not in tried]
+    answered = {one.id: one.time for one in sorted(results, key=lambda one: one.time) if one.status in EVIDENCE}
+
+    def stands(result: Result) -> bool:
+        """Another host may have taken the cell over."""
+        if result.status == "error":
+            return result.time >= answered.get(result.id, result.time)
+        return result.status != "untested" or result.id not in tried
+
+    return list(filter(stands, results))
 
 
 def partner(candidates: Sequence[Result], profile: str | None, host: str, device_name: str | None) -> Result:

@@ -6,6 +6,7 @@ import re
 import socket
 import sys
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from harness.results.addresses import (
     without_addresses,
 )
 
-USER, HOST = "HIDDEN-USER", "HIDDEN-HOST"
+USER, HOST, REMOTE = "HIDDEN-USER", "HIDDEN-HOST", "HIDDEN-REMOTE"
 # Names that tell of nobody, and that a log needs as words.
 GENERIC = re.compile(
     r"(?i).{0,2}|root|users?|admin|nobody|tests?|app|runner|docker|venv|build|(local)?host|server|node|worker|main"
@@ -46,8 +47,9 @@ WORD_LIKE = 4  # a user called max or dev must not spoil max_split_size_mb or /d
 
 def _pattern(name: str, mark: str) -> re.Pattern[str]:
     word = rf"(?<![a-z0-9])(?<!HIDDEN-){re.escape(name)}(?![a-z0-9])"
-    if mark == USER and len(name) <= WORD_LIKE:
+    if mark != HOST and name.isalpha() and len(name) <= WORD_LIKE:
         word = rf"(?:(?<=-of-)|(?<=user[= ])|(?<=name=)|(?<=~)){word}|(?<=\w/){word}(?![\w.-])|{word}(?=@)"
+        word += rf"|^{re.escape(name)}(?=: | does not | stopped )" * (mark == REMOTE)
     return re.compile(word, re.IGNORECASE)
 
 
@@ -79,14 +81,17 @@ def _sources(cell: Cell) -> list[str]:
 class Scrubber:
     """For the texts of one cell."""
 
-    def __init__(self, cell: Cell) -> None:
+    def __init__(self, cell: Cell, others: Sequence[str] = ()) -> None:
+        """`others` are the names of further hosts, and of users there."""
         sources, registry = _sources(cell), registry_of(cell.settings.base or "")
         self.secrets = known_secrets(cell.settings.env, sources)
         self.mirrors = hosts_in(sources) | ({registry} if registry else set())
         # A host called after its card is named by the cell's id already.
         self.names = [
             (_pattern(name, mark), mark)
-            for name, mark in sorted(_own_names().items(), key=lambda pair: -len(pair[0]))
+            for name, mark in sorted(
+                (dict.fromkeys(others, REMOTE) | _own_names()).items(), key=lambda pair: -len(pair[0])
+            )
             if not GENERIC.fullmatch(name) and f"-{name.lower()}-" not in f"-{cell.id}-"
         ]
 

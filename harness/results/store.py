@@ -2,15 +2,20 @@
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
 from pathlib import Path
 
+from harness.domain.cell import IMAGE_NAME
 from harness.domain.errors import HostError, InputError
 from harness.domain.progress import Progress
 from harness.domain.result import FORMAT, Result
+
+PUSHED = ".pushed"
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,19 @@ class Stored:
     def log(self) -> str:
         path = self.path.with_suffix(".log")
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() and not path.is_symlink() else ""
+
+    def pushed(self) -> str | None:
+        """Where `push` has put its image. That is a file of its own, since a result is never rewritten."""
+        with suppress(OSError, ValueError), self.path.with_suffix(PUSHED).open(encoding="ascii") as file:
+            return text if is_by_digest(text := file.read(500).strip()) else None
+        return None
+
+    def note_pushed(self, reference: str) -> None:
+        write_atomically(self.path.with_suffix(PUSHED), f"{reference}\n")
+
+
+def is_by_digest(reference: str) -> bool:
+    return "@" in reference and bool(re.fullmatch(IMAGE_NAME, reference, re.ASCII)) and reference[0] != "-"
 
 
 def results_folder(out: Path) -> Path:

@@ -115,8 +115,10 @@ def _ending(cell: Cell, execution: Execution) -> str:
     return f"the process ended early, with exit code {execution.exit_code}"
 
 
-def exit_code(results: Sequence[Result], strict: bool = False) -> int:
+def exit_code(results: Sequence[Result], strict: bool = False, is_shard: bool = False) -> int:
     """0, 1 or 3, as docs/commands.md gives them."""
+    if is_shard and not (strict and results) and all(result.status == "incompatible" for result in results):
+        return 0  # the others have the cells that can run
     bad: tuple[Status, ...] = ("fail", "incompatible")
     excused = [result for result in results if result.expect == "fail" and result.status in bad]
     statuses = [result.status for result in results if result not in excused]

@@ -12,8 +12,9 @@ from harness.runners.runner import Runner
 class Runners:
     """Nothing is imported or started until a cell needs it, and each choice is announced once."""
 
-    def __init__(self, wanted: str, offline: bool) -> None:
-        self.wanted, self.offline = wanted, offline
+    def __init__(self, wanted: str, offline: bool, repository: str | None = None, remote: Runner | None = None) -> None:
+        self.wanted = "docker" if wanted == "auto" and (repository or remote) else wanted
+        self.offline, self.repository, self.remote = offline, repository, remote
         self.announced: set[str] = set()
 
     @cached_property
@@ -21,7 +22,7 @@ class Runners:
         from harness.runners.docker.runner import DockerRunner
 
         try:
-            return DockerRunner(self.offline)
+            return self.remote or DockerRunner(self.offline, self.repository)
         except HostError as error:
             return error
 
@@ -32,6 +33,8 @@ class Runners:
         return VenvRunner(self.offline)
 
     def named(self, name: str) -> Runner:
+        if self.remote and name != "docker":
+            raise HostError(f"The {name} runner cannot work on another host.", "Leave out --hosts.")
         runner = self._docker if name == "docker" else self._venv if name == "venv" else CurrentRunner()
         if isinstance(runner, HostError):
             raise runner

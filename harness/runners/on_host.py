@@ -15,6 +15,7 @@ from harness.domain.execution import Execution, Log
 from harness.runners.local import cell_variables, end, execute_locally, exit_code, tuning
 from harness.runners.runner import WORKLOAD_ENV, Environment, Launch, Process, Program, Share
 from harness.runners.signals import forwarding
+from harness.vendors.witness import METHOD, machine_rate
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126  # as a shell has them
 
@@ -51,6 +52,9 @@ class OnHost(ABC):
         if launch.tuning is not None:
             env = {name: env[name] for name in env.keys() - tuning(env)} | tuning(launch.tuning)
         return execute_locally(environment.python, env, launch, log)
+
+    def pace(self, environment: Environment) -> tuple[str, float]:
+        return METHOD, machine_rate()
 
     def place(self, share: Share) -> str:
         return str(share.path.absolute())

@@ -31,6 +31,9 @@ class Environment:
     image: str | None = None
     packages: Mapping[str, str] = field(default_factory=dict)  # each wheel's version
     base: BaseImage | None = None
+    recipe: str | None = None  # its tag in a registry
+    pull: str | None = None  # where it came from, by digest
+    dockerfile: str | None = None  # then, the one that it was built from
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,9 @@ class Runner(Protocol):
     def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment: ...
 
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution: ...
+
+    def pace(self, environment: Environment) -> tuple[str, float]:
+        """The witness of the machine that it runs on: its method and its rate."""
 
     def find(self, environment_id: str, image: str | None) -> Environment | str:
         """The environment that a result names, exactly as it was, or what has become of it."""

@@ -1,7 +1,6 @@
 """AMD cards. The kernel's KFD topology says which there are; AMD's tools give their names, or stand in for it."""
 
 import json
-import platform
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,37 +11,39 @@ from harness.catalog.cards import architecture_of, is_integrated
 from harness.domain.errors import HostError
 from harness.domain.host import Card, PassThrough, Reading, Usage, this_system
 from harness.vendors.bus import adapters
-from harness.vendors.vendor import Vendor, hottest, on_host, read, tool_output
+from harness.vendors.vendor import HERE, FromInside, Machine, Vendor, hottest, on_host, read, tool_output
 
 HIDDEN_BY = (("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"))
+NODES = "/sys/class/kfd/kfd/topology/nodes"
 MALFORMED = (ValueError, KeyError, TypeError, AttributeError)
 
 
-def card(index: int, name: str, target: str) -> Card:
+def card(index: int, name: str, target: str, machine: Machine = HERE) -> Card:
     """A generic name, or one that lists several models, would put a result in the wrong column: use the target."""
     is_specific = "/" not in name and re.search(r"\d|VII", name)
-    driver = read(on_host("sys/module/amdgpu/version")) or platform.release()  # the kernel's own has no version
+    driver = machine.read("/sys/module/amdgpu/version") or machine.kernel()  # the kernel's own has no version
     name = name.strip() if is_specific else target
     return Card("amd", name, index, target, driver, integrated=is_integrated("amd", target))
 
 
-def marketing_name(render_minor: str) -> str:
-    device = on_host(f"sys/class/drm/renderD{render_minor}/device")
-    number, revision = (read(device / name).removeprefix("0x") for name in ("device", "revision"))
+def marketing_name(render_minor: str, machine: Machine) -> str:
+    """The table is this machine's, also for another's card: a container has none."""
+    device = f"/sys/class/drm/renderD{render_minor}/device"
+    number, revision = (machine.read(f"{device}/{name}").removeprefix("0x") for name in ("device", "revision"))
     table = read(on_host("opt/amdgpu/share/libdrm/amdgpu.ids")) or read(on_host("usr/share/libdrm/amdgpu.ids"))
-    row = re.search(rf"(?im)^{number},\s*{revision},\s*(.+)$", table) if number else None
-    return row[1] if row else read(device / "product_name")
+    row = re.search(rf"(?im)^{re.escape(number)},\s*{re.escape(revision)},\s*(.+)$", table) if number else None
+    return row[1] if row else machine.read(f"{device}/product_name")
 
 
-def from_kfd() -> list[Card]:
+def from_kfd(machine: Machine = HERE) -> list[Card]:
     cards: list[Card] = []
-    for node in sorted(on_host("sys/class/kfd/kfd/topology/nodes").glob("[0-9]*"), key=lambda path: int(path.name)):
-        values = dict(re.findall(r"(\w+) (\d+)", read(node / "properties")))
+    for node in sorted(int(name) for name in machine.names(NODES) if name.isdigit()):
+        values = dict(re.findall(r"(\w+) (\d+)", machine.read(f"{NODES}/{node}/properties")))
         version, minor = int(values.get("gfx_target_version", 0)), values.get("drm_render_minor")
         if version and minor:
             target = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
             unique = int(values.get("unique_id", 0))
-            found = card(len(cards), marketing_name(minor), target)
+            found = card(len(cards), marketing_name(minor, machine), target, machine)
             uuid = f"GPU-{unique:016x}" if unique else None
             cards.append(replace(found, render_node=f"/dev/dri/renderD{minor}", uuid=uuid))
     return cards
@@ -107,8 +108,17 @@ def listed() -> list[Card]:
     return cards
 
 
+def inside(machine: Machine) -> list[Card]:
+    return [
+        replace(found, groups=tuple(machine.output("stat", "-c", "%g", "/dev/kfd", str(found.render_node)).split()))
+        for found in from_kfd(machine)
+    ]
+
+
 def pass_through(cards: Sequence[Card]) -> PassThrough:
     files = ("/dev/kfd", *(card.render_node or "/dev/dri/renderD*" for card in cards))
+    if cards[0].is_remote:
+        return PassThrough(device_files=files, groups=tuple(sorted({one for card in cards for one in card.groups})))
     missing = [file for file in files if not on_host(file).exists()]
     if missing:
         raise HostError(
@@ -149,4 +159,5 @@ def usage(card: Card) -> Usage:
     return Usage(int(percent) / 100 if percent.isdigit() else None)
 
 
-VENDOR = Vendor("AMD", "rocm", listed, HIDDEN_BY, pass_through, select, witness, sense, usage)
+FROM_INSIDE = FromInside(PassThrough(device_files=("/dev/kfd", "/dev/dri")), inside, "/sys/class/kfd")
+VENDOR = Vendor("AMD", "rocm", listed, HIDDEN_BY, pass_through, select, witness, sense, usage, FROM_INSIDE)

@@ -17,11 +17,11 @@ SETTLING_SECONDS = (0, 0.75, 0.75)  # a driver's figure lags by up to a second, 
 
 
 def state_of(card: Card) -> Reading:
-    return VENDORS[card.vendor].sense(card)
+    return Reading() if card.is_remote else VENDORS[card.vendor].sense(card)
 
 
 def usage_of(card: Card) -> Usage:
-    return VENDORS[card.vendor].usage(card)
+    return Usage() if card.is_remote else VENDORS[card.vendor].usage(card)
 
 
 @contextmanager

@@ -6,22 +6,30 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from harness.domain.host import Card, PassThrough, Reading
-from harness.vendors.vendor import Vendor, tool_output
+from harness.vendors.vendor import HERE, FromInside, Machine, Vendor, tool_output
 
 
-def from_json() -> list[Card]:
+def from_json(machine: Machine = HERE) -> list[Card]:
     with suppress(ValueError, KeyError, TypeError):
-        data = json.loads(tool_output("mthreads-gmi", "--query", "--json"))
+        data = json.loads(machine.output("mthreads-gmi", "--query", "--json"))
         driver = data["Driver Version"]
         return [Card("musa", gpu["Product Name"], int(gpu["Index"]), driver=driver) for gpu in data["GPU"]]
     return []
 
 
-def from_table() -> list[Card]:
-    table = tool_output("mthreads-gmi")
+def from_table(machine: Machine = HERE) -> list[Card]:
+    table = machine.output("mthreads-gmi")
     driver = re.search(r"Driver Version:\s*(\S+)", table)
     rows = re.findall(r"(?m)^(\d+)\s+(MTT [^|\n]*?)\s*\|", table)
     return [Card("musa", name, int(index), driver=driver[1] if driver else None) for index, name in rows]
+
+
+def listed(machine: Machine = HERE) -> list[Card]:
+    return from_json(machine) or from_table(machine)
+
+
+def access(chosen: str) -> PassThrough:
+    return PassThrough(runtime="mthreads", env={"MTHREADS_VISIBLE_DEVICES": chosen})
 
 
 def numbers(cards: Sequence[Card]) -> str:
@@ -37,10 +45,11 @@ def sense(card: Card) -> Reading:
 VENDOR = Vendor(
     label="Moore Threads",
     toolkit="musa",
-    listed=lambda: from_json() or from_table(),
+    listed=listed,
     hidden_by=(("MUSA_VISIBLE_DEVICES",),),
-    pass_through=lambda cards: PassThrough(runtime="mthreads", env={"MTHREADS_VISIBLE_DEVICES": numbers(cards)}),
+    pass_through=lambda cards: access(numbers(cards)),
     select=lambda cards, _env: {"MUSA_VISIBLE_DEVICES": numbers(cards)},
     witness=lambda card, _env: {"name": card.name},
     sense=sense,
+    from_inside=FromInside(access("all"), listed, "/sys/module/mtgpu"),
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from harness.domain.host import Card, PassThrough, Reading, Usage, this_system
-from harness.vendors.vendor import Vendor, tool_complaint, tool_output
+from harness.vendors.vendor import HERE, FromInside, Machine, Vendor, tool_complaint
 
 IN_BUS_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # as the driver counts; CUDA's own order is the fastest first
 THROTTLES = {"SwPowerCap": "power", "HwPowerBrakeSlowdown": "power", "HwSlowdown": "hardware slowdown"}
@@ -31,10 +31,10 @@ def from_nvml() -> list[Card]:
     return cards
 
 
-def from_nvidia_smi() -> list[Card]:
+def from_nvidia_smi(machine: Machine = HERE) -> list[Card]:
     known_to_all = ["index", "uuid", "name", "driver_version"]
     for fields in ([*known_to_all, "compute_cap"], known_to_all):  # one unknown field fails the whole query
-        output = tool_output("nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits")
+        output = machine.output("nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits")
         cards = []
         for cells in csv.reader(output.splitlines(), skipinitialspace=True):
             row = {field: cell for field, cell in zip(fields, cells, strict=False) if not cell.startswith("[")}
@@ -112,4 +112,5 @@ VENDOR = Vendor(
     witness=lambda card, _env: {"uuid": card.uuid, "name": card.name},
     sense=sense,
     usage=usage,
+    from_inside=FromInside(PassThrough(("all",)), from_nvidia_smi, "/sys/module/nvidia"),
 )

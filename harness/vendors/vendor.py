@@ -1,6 +1,7 @@
 """What the host side needs to know of a vendor, and what their modules share."""
 
 import os
+import platform
 import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +12,34 @@ from harness.domain.cell import Toolkit
 from harness.domain.host import Card, PassThrough, Reading, Usage
 
 ROOT = Path("/")
+
+
+class Machine:
+    """This one. Another is asked the same inside a container on its engine. What fails gives nothing."""
+
+    def output(self, *command: str) -> str:
+        return tool_output(*command)
+
+    def read(self, path: str) -> str:
+        return read(on_host(path))
+
+    def names(self, folder: str) -> list[str]:
+        return [path.name for path in on_host(folder).glob("*")]
+
+    def kernel(self) -> str:
+        return platform.release()
+
+
+HERE = Machine()
+
+
+@dataclass(frozen=True)
+class FromInside:
+    """How a container finds the vendor's cards."""
+
+    access: PassThrough  # to all of them
+    listed: Callable[[Machine], list[Card]]
+    driver_shows_at: str  # in any container, once the driver is loaded
 
 
 @dataclass(frozen=True)
@@ -25,6 +54,7 @@ class Vendor:
     witness: Callable[[Card, Mapping[str, str]], dict[str, str | None]]  # how the workload recognises the card
     sense: Callable[[Card], Reading]
     usage: Callable[[Card], Usage] = lambda _: Usage()
+    from_inside: FromInside | None = None
 
     def detect(self) -> list[Card]:
         return self.unhidden(self.listed())

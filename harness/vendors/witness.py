@@ -1,4 +1,7 @@
-"""How fast the machine itself is just now. It runs in our own process, so no stack or setting can change it."""
+"""How fast the machine itself is just now. It runs in our own process, so no stack or setting can change it.
+
+Another host runs this file's text on its image's bare Python, which may be 3.8.
+"""
 
 import hashlib
 import os
@@ -7,7 +10,7 @@ import sys
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import lru_cache
 
 # Python's version decides the code of both routines.
 METHOD = f"1-{platform.machine()}-py{sys.version_info[0]}.{sys.version_info[1]}"
@@ -16,7 +19,7 @@ MIB = 1 << 20
 READ_MIB, SLICE_MIB = 64, 4  # more than a cache holds
 
 
-@cache
+@lru_cache(1)
 def _memory() -> memoryview:
     return memoryview(bytes(range(256)) * (READ_MIB * MIB // 256))
 
@@ -38,3 +41,7 @@ def machine_rate() -> float:
     count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     with ThreadPoolExecutor(count) as threads:
         return sum(threads.map(_work, range(0, 7 * count, 7)))
+
+
+if __name__ == "__main__":
+    print(METHOD, machine_rate())

@@ -115,8 +115,11 @@ def _again(result: Result, options: Options) -> Options:
         out=options.out,
         offline=options.offline,
         soak=None,
+        hosts=False,
+        slurm=False,
         file=options.file or then.file,
         base_image=options.base_image or then.base_image,
+        registry=options.registry or then.registry,
     )
 
 
@@ -132,7 +135,7 @@ def _unverified(shut: Shut, work: str, progress: Progress) -> Ticket:
             obstacles.append(cards)
         elif work == "exec" or cell.stack.torch != NO_TORCH:
             refuse_unsupported(cell)
-            runner = Runners(options.runner, options.offline).choose(cell, log)
+            runner = Runners(options.runner, options.offline, plan.flags.registry).choose(cell, log)
             taken = runner.accept(cell, log)
             environment = runner.prepare(taken, cell.image_key in plan.compiling, log)
             return Ticket(taken, cards, runner, environment, None, shut.reasons)

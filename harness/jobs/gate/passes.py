@@ -37,7 +37,7 @@ def passes(options: Options, work: str, progress: Progress) -> tuple[list[Result
     fitting = [
         result
         for result in standing.values()
-        if _fits(result, flags)
+        if fits(result, flags)
         and flags.runner in ("auto", result.runner)
         and (not only or any(fnmatchcase(result.id, pattern.lower()) for pattern in only))
         and not (gpu_only and result.vendor == "cpu")
@@ -53,7 +53,7 @@ def _rank(result: Result, benchmark: str) -> tuple[object, ...]:
     return result.vendor == "cpu", result.profile != "standard", -speed, result.id
 
 
-def _fits(result: Result, flags: Flags) -> bool:
+def fits(result: Result, flags: Flags) -> bool:
     for axis in Axes.model_fields:
         wanted, has = getattr(flags, axis), (result.declared.get(axis, ""), result.loaded.get(axis, ""))
         is_build = axis in ("cuda", "rocm")  # 12.8.1 means the build for 12.8

@@ -73,9 +73,20 @@ def _trends(events: Sequence[Event]) -> list[tuple[str, Result, Markup]]:
     return found
 
 
+def _with_pulls(ordered: Sequence[Stored], copies: Sequence[Stored]) -> list[Stored]:
+    """An image that was pushed can be pulled for each of its results, also a later one."""
+    noted = sorted((item.result.time, found, item.result.image_id) for item in copies if (found := item.pushed()))
+    pulls = {image: reference for _, reference, image in noted if image}
+    return [
+        Stored(item.result.model_copy(update={"pull": pulls[image]}), item.path) if image in pulls else item
+        for item in ordered
+        for image in [item.result.image_id or ""]
+    ]
+
+
 def render_cell(stored: Sequence[Stored]) -> tuple[Entry, dict[str, str]]:
     """They depend on no other cell's results, so they are made again only when its own change."""
-    ordered = in_order(stored)
+    ordered = _with_pulls(in_order(stored), stored)
     standing, events = standing_results(ordered), history(ordered, MOST_EVENTS)
     entry, shown, files = entry_of(standing), [], dict[str, str]()
     for number, item in enumerate(standing, 1):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.domain.errors import HostError, InputError
+from harness.results.store import PUSHED
 
 RESULT_NAME = re.compile(r"_\d{8}T\d{6}Z_")
 
@@ -35,7 +36,7 @@ def _walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 def result_files(folder: Path) -> dict[str, str]:
-    """Each with the stamps of itself and its log: all JSON in any `results` below, and elsewhere what is named so."""
+    """All JSON in any `results` below, and elsewhere what is named so. Each has its files' stamps."""
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}.", "Give the --out folder of a `run` or a `build`.")
     folder = folder.absolute()
@@ -47,7 +48,12 @@ def result_files(folder: Path) -> dict[str, str]:
         for name in names
         if name.endswith(".json") and (place in inner or not inner or RESULT_NAME.search(name))
     ]
-    return {path: f"{stamp(path)} {stamp(path.removesuffix('json') + 'log')}" for path in paths}
+    pushed = {f"{place}{os.sep}{name}" for place, names in places.items() for name in names if name.endswith(PUSHED)}
+
+    def stamps(stem: str) -> str:
+        return " ".join(stamp(stem + end) for end in (".json", ".log", PUSHED)[: 2 + (stem + PUSHED in pushed)])
+
+    return {path: stamps(path.removesuffix(".json")) for path in paths}
 
 
 def put(path: Path, text: str) -> str:

@@ -10,10 +10,12 @@ from harness.domain.cell import ANY_DEVICE, BUNDLED, FROM_BASE, LABELS, NO_TORCH
 from harness.domain.result import Result
 from harness.domain.versions import is_below
 from harness.results.privacy import is_masked
+from harness.results.store import is_by_digest
 
 UV_LACKS_ROCM = "7.3"  # uv's --torch-backend has no name for these
 WAYS = {
     "run": "Build it and check it on your machine. gpumatrix train and exec then use it:",
+    "pull": "Or pull this very image. It still has to pass on your machine, with run --registry:",
     "image": "Or only build its image:",
     "install": "Or install the same torch by hand:",
 }
@@ -83,4 +85,5 @@ def commands_for(result: Result) -> dict[str, str]:
     flags += ["--force"] * (result.prediction == "incompatible")
     given = shlex.join(flags)
     image = f"gpumatrix dockerfile {given} && docker build context"
-    return {"run": f"gpumatrix run {given}", "image": image, **_install(result)}
+    pull = {"pull": f"docker pull {result.pull}"} if is_by_digest(result.pull or "") else {}
+    return {"run": f"gpumatrix run {given}", **pull, "image": image, **_install(result)}

@@ -54,7 +54,7 @@ class Outcome(Published):
     fix: str | None
     speeds: list[Speed]
     matrix: str | None = Field(description="A matrix.yaml for this stack, where flags cannot say it all")
-    commands: dict[str, str] = Field(description="Shell lines that get a sound stack: `run`, `image` or `install`")
+    commands: dict[str, str] = Field(description="Shell lines that get a sound stack: run, pull, image or install")
 
 
 class Entry(Published):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from docker.errors import APIError
 
-from harness.builds.cache import PINS, SCRATCH, cache_folder, digest, lock
+from harness.builds.cache import PINS, SCRATCH, cache_folder, digest
 from harness.builds.recipe import checked_image_name, images_folder
 from harness.builds.target import Target
 from harness.domain.cell import FROM_BASE, BaseImage, Cell, Pinned
@@ -144,7 +144,7 @@ class Bases:
             return self._named(official, log)
         except HostError as error:
             log.write(f"{error.cause}\n")
-            with lock("bootstrap"):
+            with self.engine.lock("bootstrap"):
                 if not self.engine.image(BOOTSTRAPPED):
                     if self.offline or not shutil.which("apt-get") or BOOTSTRAPPED in self.failures:
                         raise self.failures.get(BOOTSTRAPPED, error) from None

@@ -15,13 +15,14 @@ from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException, ImageNotFound
 from docker.models.containers import Container
 from docker.models.images import Image
-from filelock import Timeout
+from filelock import BaseFileLock, Timeout
 
 from harness.advice.diagnosis import read_failure
 from harness.builds.cache import cache_root, digest, lock
 from harness.catalog.signatures import own_signatures
 from harness.domain.crew import stoppable
 from harness.domain.errors import HostError
+from harness.runners.docker.remote import Remote, Unreachable
 
 OWNER_LABEL = "gpumatrix.owner"  # stands for the cache folder: what other users made is not ours to remove
 ENGINE_ERRORS = (DockerException, StoreError, requests.RequestException, urllib3.exceptions.HTTPError)
@@ -35,6 +36,7 @@ WALLS: dict[str, Any] = {
 }
 FIXES = {
     "nknown runtime|invalid runtime": "Install the vendor's container toolkit and restart Docker.",
+    "catatonit": "Install catatonit on that host: Podman starts it as a container's first process.",
     "docker-credential": "Install that credential helper, or remove it from Docker's config.json.",
     "Permission denied": "Run `sudo usermod -aG docker $USER` and log in again, or use --runner venv.",
 }
@@ -64,20 +66,49 @@ def _message(error: BaseException) -> str:
 
 
 class Engine:
-    def __init__(self) -> None:
-        with trouble("No Docker engine answers on its socket"):
-            self.client = docker.from_env(timeout=15)
-            if self.client.version().get("Os") == "windows":
-                raise HostError("The engine runs Windows containers.", "Switch it to Linux containers.")
+    def __init__(self, remote: Remote | None = None) -> None:
+        self.remote = remote
+        self.client, about = self._reach(remote) if remote else self._reach_ours()
+        if about.get("Os") == "windows":
+            raise HostError("The engine runs Windows containers.", "Switch it to Linux containers.")
+        self.machine = str(about.get("Arch"))
+        parts = {part.get("Name"): part.get("Version") for part in about.get("Components") or ()}
+        self.podman: str | None = parts.get("Podman Engine")  # its version
         self.client.api.timeout = 600  # copying gigabytes is silent for long
         self.labels = {OWNER_LABEL: digest(str(cache_root()))}
         self.owned = f"{OWNER_LABEL}={self.labels[OWNER_LABEL]}"
+
+    def _reach_ours(self) -> tuple[docker.DockerClient, dict[str, Any]]:
+        with trouble("No Docker engine answers on its socket"):
+            client = docker.from_env(timeout=15)
+            return client, client.version()
+
+    def _reach(self, remote: Remote) -> tuple[docker.DockerClient, dict[str, Any]]:
+        self.tunnel = remote.tunnel()  # it closes when we let go of it
+        try:
+            about = remote.client(self.tunnel).version(api_version=False)
+        except ENGINE_ERRORS as error:
+            raise Unreachable(remote.name, (self.tunnel and self.tunnel.complaint()) or _message(error)) from error
+        return remote.client(self.tunnel, about["ApiVersion"]), about
+
+    def answers(self) -> bool:
+        with suppress(*ENGINE_ERRORS):
+            return self.client.api.get(f"{self.client.api.base_url}/_ping", timeout=20).ok
+        return False
+
+    def give_up(self) -> None:
+        """Every further call fails at once. Each could otherwise wait ten minutes for a frozen engine."""
+        self.client.api.adapters.clear()
+
+    def lock(self, name: str) -> BaseFileLock:
+        """For work on this engine, which must not hold up the same work on another."""
+        return lock(f"{name}-{digest(self.remote.url)}" if self.remote else name)
 
     @cached_property
     def folder(self) -> Path | None:
         """Where it keeps images, if that is on this host."""
         folder = Path(self.client.info().get("DockerRootDir") or "?")
-        is_local = self.client.api.base_url == "http+docker://localhost"
+        is_local = not self.remote and self.client.api.base_url == "http+docker://localhost"
         return folder if is_local and os.path.isdir(folder) else None  # noqa: PTH112 (it may be closed to us)
 
     def image(self, name: str) -> Image | None:
@@ -102,7 +133,7 @@ class Engine:
                     image,
                     entrypoint=entrypoint,
                     name=name,
-                    labels=self.labels,
+                    labels=self.labels | options.pop("labels", {}),
                     use_config_proxy=False,
                     log_config=docker.types.LogConfig(type="json-file", config={"max-size": "20m", "max-file": "2"}),
                     **WALLS | options,

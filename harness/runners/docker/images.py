@@ -7,18 +7,19 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from docker.errors import APIError
+from docker.errors import APIError, ImageNotFound
 from docker.models.containers import Container
 
-from harness.builds.cache import SCRATCH, cache_folder, digest, lock
+from harness.builds.cache import SCRATCH, cache_folder, digest
 from harness.builds.recipe import COMPILE, PREFIX, Layer, Recipe, interpreter_layer
 from harness.builds.sources import proxies
 from harness.domain.errors import GpumatrixError, HostError, StackError
 from harness.domain.execution import Log, plain
 from harness.runners.docker.archives import files_under, pack
-from harness.runners.docker.engine import Engine, engine_error
+from harness.runners.docker.engine import OWNER_LABEL, Engine, engine_error
 
-IMAGES, LAYERS = "gpumatrix", "gpumatrix-layer"
+IMAGES, LAYERS, PULLED = "gpumatrix", "gpumatrix-layer", "gpumatrix-pulled"
+BY_PODMAN = "(localhost/|docker.io/library/)?"  # before a name that has no registry
 UNFINISHED = "gpumatrix.unfinished"  # "yes" on what a failed or interrupted build leaves
 COMMITTED = "gpumatrix:\n"  # starts a committed layer's comment: after an interrupt, one may be left without a tag
 NOT_THE_STACK = (
@@ -88,7 +89,7 @@ def _ensure_layer(
     log: Log,
     afterwards: ExitStack,
 ) -> None:
-    with lock(tag.partition(":")[2]):  # two builds of one layer would each store a copy
+    with engine.lock(tag.partition(":")[2]):  # two builds of one layer would each store a copy
         if engine.image(tag):
             return
         log.step(f"building the {layer.name} layer")
@@ -166,11 +167,13 @@ def _failure(engine: Engine, layer: Layer, error: str, output: str, offline: boo
 
 def removable_images(engine: Engine) -> list[str]:
     """By tag as well as label: an image that the user built on ours inherits the label."""
-    names = []
+    ours = rf"(.*/)?{PULLED}:.*-{engine.labels[OWNER_LABEL][:8]}"  # these bear the label of whoever built them
+    tags = (tag for image in engine.client.api.images() for tag in image.get("RepoTags") or ())
+    names = [tag for tag in tags if re.fullmatch(ours, tag)]
     for image in engine.client.api.images(filters={"label": engine.owned}):
-        tags = [tag for tag in image.get("RepoTags") or [] if not tag.startswith("<none>")]
-        names += [tag for tag in tags if tag.split(":")[0] in (IMAGES, LAYERS, "gpumatrix-base")]
-        if not tags and (image["Labels"].get(UNFINISHED) == "yes" or _is_committed(engine, image["Id"])):
+        named = [tag for tag in image.get("RepoTags") or [] if not tag.startswith("<none>")]
+        names += [tag for tag in named if re.match(rf"{BY_PODMAN}({IMAGES}|{LAYERS}|gpumatrix-base):", tag)]
+        if not named and (image["Labels"].get(UNFINISHED) == "yes" or _is_committed(engine, image["Id"])):
             names.append(image["Id"])
     return names
 
@@ -182,6 +185,11 @@ def _is_committed(engine: Engine, name: str) -> bool:
 
 def remove_image(engine: Engine, name: str) -> bool:
     with suppress(APIError):  # in use
+        pulled = engine.image(name) if f"{PULLED}:" in name else None
         engine.client.api.remove_image(name)
+        # Docker keeps an image for its digest's sake.
+        for place in pulled.attrs.get("RepoDigests") or () if pulled and len(pulled.tags) == 1 else ():
+            with suppress(ImageNotFound):
+                engine.client.api.remove_image(place)
         return True
     return False

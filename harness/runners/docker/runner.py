@@ -1,20 +1,20 @@
 """Run work in a container. The checks' files travel through the API; only the user's own programs get mounts."""
 
 import codecs
+import inspect
 import os
 import re
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from docker.errors import NotFound
 from docker.models.containers import Container
-from docker.types import DeviceRequest, Mount
+from docker.types import Mount
 
-from harness.builds.cache import digest, lock
 from harness.builds.recipe import PYTHON, Recipe, make_recipe
 from harness.builds.space import Need, names_of, wheel_needs
 from harness.builds.weights import SHA256
@@ -22,13 +22,18 @@ from harness.builds.wheels import Wheelhouse
 from harness.domain.cell import Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
-from harness.domain.host import Card, PassThrough
+from harness.domain.host import Card
 from harness.runners.docker.archives import pack, unpack_one
 from harness.runners.docker.attached import Attached, converse, has_terminal
 from harness.runners.docker.bases import Base, Bases
+from harness.runners.docker.devices import options_on, refuse_dropped_request
 from harness.runners.docker.engine import ENGINE_ERRORS, Engine, trouble
 from harness.runners.docker.images import ensure_image, layer_tags, missing_layers, remove_image
+from harness.runners.docker.registry import Registry, recipe_key
+from harness.runners.docker.remote import Remote
 from harness.runners.docker.secrets import Secrets
+from harness.runners.docker.turns import in_turn
+from harness.runners.docker.volumes import Cargo
 from harness.runners.ownership import owner
 from harness.runners.runner import (
     COMMAND,
@@ -40,42 +45,39 @@ from harness.runners.runner import (
     Process,
     Program,
     Share,
+    workload_files,
+    workload_hash,
 )
-from harness.vendors import VENDORS
+from harness.vendors import VENDORS, witness
 
 VOLUME, WORK, WEIGHTS = "/gpumatrix", "/gpumatrix/work", "/weights"
+LOST = (255, -1)  # exit codes that the engine makes up
 CONTAINER_ENV = {"HOME": "/tmp", "USER": "nobody"}  # torch looks both up, and the user may have no passwd entry
-
-
-def device_options(access: PassThrough, runtimes: list[str]) -> dict[str, Any]:
-    options: dict[str, Any] = {"devices": [f"{file}:{file}:rw" for file in access.device_files]}
-    options["group_add"] = list(access.groups)
-    if access.nvidia_ids:
-        options["device_requests"] = [DeviceRequest(device_ids=list(access.nvidia_ids), capabilities=[["gpu"]])]
-    if access.runtime:
-        if access.runtime not in runtimes:
-            raise HostError(
-                f"Docker has no runtime called {access.runtime}, so it cannot pass the card in.",
-                "Install the vendor's container toolkit and restart Docker.",
-            )
-        options["runtime"] = access.runtime
-    return options
 
 
 class DockerRunner:
     name = "docker"
 
-    def __init__(self, offline: bool) -> None:
-        self.offline, self.engine = offline, Engine()
+    def __init__(
+        self, offline: bool, repository: str | None = None, remote: Remote | None = None, sweeps: bool = True
+    ) -> None:
+        self.offline, self.engine = offline, Engine(remote)
         self.bases = Bases(self.engine, offline)
-        with trouble("Could not remove the containers of an earlier run"):
-            self.engine.sweep()
+        self.registry = Registry(self.engine, repository, offline) if repository else None
+        if sweeps:
+            with trouble("Could not remove the containers of an earlier run"):
+                self.engine.sweep()
 
     def accept(self, cell: Cell, log: Log) -> Cell:
-        return self.bases.for_cell(cell, log)[0]
+        is_pullable = self.registry and any(self._pullable(cell, compiler, log) for compiler in (False, True))
+        return cell if is_pullable else self.bases.for_cell(cell, log)[0]  # a pull needs no base
+
+    def _pullable(self, cell: Cell, compiler: bool, log: Log) -> str | None:
+        key = recipe_key(cell, compiler, self.engine.machine)
+        return key if self.registry and self.registry.digest_of(key, log) else None
 
     def _recipe(self, cell: Cell, compiler: bool, log: Log) -> tuple[Recipe, Base]:
-        base = self.bases.for_cell(cell, log)[1]
+        base = self.bases.for_cell(replace(cell, python_is_default=False), log)[1]  # `accept` has settled that
         wheelhouse = Wheelhouse(base.target, self.offline, log)
         return make_recipe(cell, base.name, compiler, wheelhouse, base.lacks_python), base
 
@@ -87,6 +89,8 @@ class DockerRunner:
         return Pinned({base.target.platform: wheelhouse.with_hashes(wheelhouse.resolve(cell))}, base=base.image)
 
     def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
+        if self.registry and (key := self._pullable(cell, compiler, log)):
+            return Footprint([self.registry.local_tag(key)])
         recipe, base = self._recipe(cell, compiler, log)
         (tags, final), needs = layer_tags(recipe, base.id, cell.stack.id), []
         with trouble("Could not look for the image"):
@@ -103,44 +107,67 @@ class DockerRunner:
             remove_image(self.engine, part)
 
     def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
+        if self.registry and (key := self._pullable(cell, compiler, log)):
+            return self.registry.pull(key, log)
+        if self.registry:
+            log.remark(f"{self.registry.repository} has no such image of {cell.stack.id}, so it is built here.")
         recipe, base = self._recipe(cell, compiler, log)
         with trouble("The engine failed during the build"):
             tag = ensure_image(self.engine, recipe, base.name, base.id, cell.stack.id, self.offline, log)
-            return Environment(str(self.engine.client.images.get(tag).id), PYTHON, tag, recipe.packages, base.image)
+            image_id, key = str(self.engine.client.images.get(tag).id), recipe_key(cell, compiler, self.engine.machine)
+        return Environment(image_id, PYTHON, tag, recipe.packages, base.image, key)
 
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
-        options = self._on_cards(launch.cell, launch.cards or [Card("cpu", "cpu")], WORKLOAD_ENV)
+        options = self._on_cards(environment, launch.cell, launch.cards or [Card("cpu", "cpu")], WORKLOAD_ENV)
         env = options["environment"]
         files, secrets = launch.files(WEIGHTS if launch.weights else None, env), Secrets.take(env, environment.python)
+        cargo = []
+        if launch.weights:
+            cargo.append(Cargo("weights", SHA256, {name: launch.weights / name for name in SHA256}, WEIGHTS))
+        if self.engine.remote:
+            own = {name.removeprefix("workload/"): files.pop(name) for name in workload_files()}
+            cargo.append(Cargo("workload", workload_hash(), own, f"{WORK}/workload"))
+
+        @contextmanager
+        def filled(labels: dict[str, str]) -> Iterator[Container]:
+            command = secrets.before([environment.python, *COMMAND])
+            with self.engine.container(environment.id, command, working_dir=WORK, labels=labels, **options) as made:
+                made.put_archive(VOLUME, pack({f"work/{name}": data for name, data in files.items()}, 0o777))
+                yield made
+
         with trouble("The engine could not run the checks"):
-            mounts = [Mount(VOLUME, None)]  # a volume, since a tmpfs is gone when the container stops
-            if launch.weights:
-                mounts.append(Mount(WEIGHTS, self._weights_volume(environment, launch.weights, log), read_only=True))
-            with self.engine.container(
-                environment.id,
-                secrets.before([environment.python, *COMMAND]),
-                working_dir=WORK,
-                mounts=mounts,
-                **options,
-            ) as container:
-                entries: dict[str, bytes | Path] = {f"work/{name}": content for name, content in files.items()}
-                container.put_archive(VOLUME, pack(entries, folder_mode=0o777))
+            # A volume for the work too, since a tmpfs is gone when the container stops.
+            options["mounts"] = [Mount(VOLUME, None), *(one.deliver(self.engine, environment.id, log) for one in cargo)]
+            with in_turn(self.engine, launch.cards, filled, log) as container:
                 secrets.start(container)
                 return self._watch(container, launch.seconds, log)
 
-    def _on_cards(self, cell: Cell, cards: Sequence[Card], more: Mapping[str, str]) -> dict[str, Any]:
+    def pace(self, environment: Environment) -> tuple[str, float]:
+        if not self.engine.remote:
+            return witness.METHOD, witness.machine_rate()
+        command = [environment.python, "-IS", "-c", inspect.getsource(witness)]
+        with trouble("The engine could not time its host"), self.engine.container(environment.id, command) as container:
+            container.start()
+            container.wait(timeout=120)
+            said = container.logs(tail=1).decode(errors="replace")
+        if not (found := re.fullmatch(r"([\w.-]{1,60}) ([1-9]\d*\.\d+|0\.\d*[1-9]\d*)\s*", said)):
+            raise HostError(f"The engine could not time its host: {said[:200]}", "Check that its containers start.")
+        return found[1], float(found[2])
+
+    def _on_cards(
+        self, environment: Environment, cell: Cell, cards: Sequence[Card], more: Mapping[str, str]
+    ) -> dict[str, Any]:
         """What the checks and the user's programs have alike."""
         access = VENDORS[cards[0].vendor].pass_through(cards)
         # The container holds only the cell's cards, which a number meant for the host could only hide.
         own = {name: value for name, value in cell.settings.env.items() if not name.endswith("_VISIBLE_DEVICES")}
-        with trouble("The engine does not describe itself"):
-            runtimes = list(self.engine.client.info().get("Runtimes", {})) if access.runtime else []
+        refuse_dropped_request(self.engine, environment.id, list(cards))
         return {
             "environment": {**CONTAINER_ENV, **own, **access.env, **more},
             "tmpfs": {"/tmp": "exec,mode=1777"},  # exec, for compiled kernels
             "shm_size": f"{len(cards)}g",
             "init": True,
-            **device_options(access, runtimes),
+            **options_on(self.engine, access),
         }
 
     def find(self, environment_id: str, image: str | None) -> Environment | str:
@@ -156,13 +183,15 @@ class DockerRunner:
 
     @contextmanager
     def start(self, environment: Environment, program: Program) -> Iterator[Process]:
-        with self._started(environment, program, self._on_cards(program.cell, program.cards, WORKLOAD_ENV)) as attached:
+        with self._started(
+            environment, program, self._on_cards(environment, program.cell, program.cards, WORKLOAD_ENV)
+        ) as attached:
             yield attached
 
     def interact(self, environment: Environment, program: Program) -> int:
         """The user's program may want the network, and more room than memory gives. Its changes are thrown away."""
         terminal = {"TERM": os.environ.get("TERM", "xterm")} if has_terminal() else {}
-        options = self._on_cards(program.cell, program.cards, {"PYTHONUNBUFFERED": "1", **terminal})
+        options = self._on_cards(environment, program.cell, program.cards, {"PYTHONUNBUFFERED": "1", **terminal})
         options |= {"network_mode": None, "read_only": False, "tmpfs": {}, "tty": has_terminal()}
         with self._started(environment, program, options) as attached:
             return converse(attached)
@@ -194,13 +223,17 @@ class DockerRunner:
         def stop() -> None:
             with suppress(*ENGINE_ERRORS):
                 container.kill()
+                return
+            with suppress(OSError, *ENGINE_ERRORS):  # an engine that has frozen would never end the log
+                output.close()
 
+        output = container.logs(stream=True, follow=True)
         start, deadline = time.monotonic(), threading.Timer(timeout + GRACE_SECONDS, stop)
         deadline.daemon = True
         deadline.start()
         try:
             decoder = codecs.getincrementaldecoder("utf-8")("replace")
-            for chunk in container.logs(stream=True, follow=True):
+            for chunk in output:
                 log.write(decoder.decode(chunk))
             code = container.wait()["StatusCode"]
         finally:
@@ -209,19 +242,9 @@ class DockerRunner:
         container.reload()
         if container.attrs["State"].get("OOMKilled"):
             raise HostError("The container ran out of memory.", "Give the engine more, or use --profile quick.")
+        if code in LOST and not timed_out:
+            raise HostError("The engine lost the container, as it does when its host restarts.", "Run it again.")
         events = b""
         with suppress(NotFound):
             events = unpack_one(container.get_archive(f"{WORK}/events.jsonl")[0], EVENTS_LIMIT_BYTES)
         return Execution(code, timed_out, events.decode(errors="replace"))
-
-    def _weights_volume(self, environment: Environment, folder: Path, log: Log) -> str:
-        name = f"gpumatrix-weights-{digest(SHA256, self.engine.labels)}"
-        with lock(name):
-            self.engine.client.volumes.create(name, labels=self.engine.labels)
-            with self.engine.container(environment.id, ["true"], mounts=[Mount(WEIGHTS, name)]) as helper:
-                try:
-                    list(helper.get_archive(f"{WEIGHTS}/complete")[0])
-                except NotFound:
-                    log.step("copying the weights to the engine")
-                    helper.put_archive(WEIGHTS, pack({**{file: folder / file for file in SHA256}, "complete": b""}))
-        return name

@@ -1,0 +1,1 @@
+"""`run --slurm`: a job for each cell, through sbatch."""

@@ -1,0 +1,138 @@
+"""Images in a registry: found under a tag that every host can work out, and then taken by digest."""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from docker.errors import APIError
+from docker.models.images import Image
+from pydantic import BaseModel
+
+from harness.builds.cache import digest
+from harness.builds.recipe import PYTHON
+from harness.domain.cell import BaseImage, Cell
+from harness.domain.credentials import without_credentials
+from harness.domain.errors import HostError
+from harness.domain.execution import Log
+from harness.runners.docker.engine import OWNER_LABEL, Engine, trouble
+from harness.runners.docker.images import PULLED, remove_image
+from harness.runners.runner import Environment
+
+CONTENTS_LABEL = "gpumatrix.contents"
+ABSENT = r"(?i)(manifest|name) unknown|manifest for .* not found|: not found$"
+FIX = "Check the address and `docker login`. A registry without TLS must be among the engine's insecure-registries."
+
+
+class Contents(BaseModel):
+    """What a host that pulls the image could not work out for itself."""
+
+    recipe: str
+    packages: dict[str, str]
+    dockerfile: str | None
+    base_id: str | None
+    base_digest: str | None
+
+
+def recipe_key(cell: Cell, compiler: bool, machine: str) -> str:
+    """From what was asked for, so that neither a base image nor an index is needed to know it."""
+    pinned = [asdict(cell.pinned)[part] for part in ("wheels", "versions", "base")] if cell.pinned else []
+    asked = without_credentials(json.dumps(cell.image_key[1:]), [])
+    return f"{cell.stack.id}-{digest(asked, compiler, machine, list(filter(None, pinned)))[:12]}"
+
+
+def _follow(events: Iterable[dict[str, Any]], doing: str, log: Log) -> str:
+    """The last digest that the engine names."""
+    found = ""
+    for event in events:
+        if "error" in event:
+            raise HostError(f"{doing}: {event['error']}", FIX)
+        log.progress.detail(f"{event.get('status', '')} {event.get('progress', '')}")
+        found = next(iter(re.findall(r"(?i)digest: (sha256:[0-9a-f]{64})", event.get("status", ""))), found)
+    return found
+
+
+@dataclass
+class Registry:
+    engine: Engine
+    repository: str
+    offline: bool
+    digests: dict[str, str | None] = field(default_factory=dict)  # so that a tag that moves cannot split a run
+
+    def local_tag(self, recipe: str) -> str:
+        return f"{PULLED}:{recipe}-{self.engine.labels[OWNER_LABEL][:8]}"
+
+    def digest_of(self, recipe: str, log: Log) -> str | None:
+        """None if it has no such image."""
+        if recipe not in self.digests:
+            with trouble("The engine failed"):
+                self.digests[recipe] = self._look_up(recipe, log)
+        return self.digests[recipe]
+
+    def _look_up(self, recipe: str, log: Log) -> str | None:
+        name = f"{self.repository}:{recipe}"
+        if self.offline:
+            return self._digest_here(self.engine.image(self.local_tag(recipe)))
+        try:
+            if not self.engine.podman:
+                return str(self.engine.client.images.get_registry_data(name).id)
+            self._pull(name, log)  # it cannot only ask
+            image = self.engine.client.images.get(name)
+            image.tag(*self.local_tag(recipe).split(":"))
+            remove_image(self.engine, name)
+            return self._digest_here(image)
+        except (APIError, HostError) as error:
+            said = error.cause if isinstance(error, HostError) else str(error.explanation)
+            if re.search(ABSENT, said):
+                return None
+            raise HostError(f"Could not ask for {name}: {said}", FIX) from error
+
+    def _digest_here(self, image: Image | None) -> str | None:
+        places = [place.split("@") for place in image.attrs.get("RepoDigests") or ()] if image else []
+        return next((found for name, found in places if f"/{name}".endswith(f"/{self.repository}")), None)
+
+    def _pull(self, name: str, log: Log) -> None:
+        log.step(f"pulling {name}")
+        try:
+            _follow(self.engine.client.api.pull(name, stream=True, decode=True), f"Could not pull {name}", log)
+        except APIError as error:
+            raise HostError(f"Could not pull {name}: {error.explanation}", FIX) from error
+
+    def pull(self, recipe: str, log: Log) -> Environment:
+        reference, tag = f"{self.repository}@{self.digests[recipe]}", self.local_tag(recipe)
+        with trouble(f"Could not pull {reference}"), self.engine.lock(f"pull-{recipe}"):
+            if not self.engine.image(reference):
+                self._pull(reference, log)
+            image = self.engine.client.images.get(reference)
+            image.tag(*tag.split(":"))
+        with suppress(ValueError):
+            held = Contents.model_validate_json(image.labels.get(CONTENTS_LABEL, ""))
+            if held.recipe == recipe:
+                base = BaseImage(held.base_id, held.base_digest) if held.base_id else None
+                return Environment(str(image.id), PYTHON, tag, held.packages, base, recipe, reference, held.dockerfile)
+        raise HostError(f"{reference} is not what `push` made of {recipe}.", "Push it again, or leave out --registry.")
+
+    def push(self, image_id: str, contents: Contents, labels: Mapping[str, str], log: Log) -> str:
+        """By digest. Labels make another image of the same layers."""
+        name, api = f"{self.repository}:{contents.recipe}", self.engine.client.api
+        labels = {**labels, CONTENTS_LABEL: contents.model_dump_json()}
+        lines = [f"FROM {image_id}", *(f"LABEL {key}={_quoted(value)}" for key, value in labels.items())]
+        log.step(f"pushing {name}")
+        with trouble(f"Could not push {name}"):
+            built = api.build(fileobj=io.BytesIO("\n".join(lines).encode()), tag=name, forcerm=True, decode=True)
+            _follow(built, f"Could not label {image_id[:19]}", log)
+            try:
+                said = _follow(api.push(name, stream=True, decode=True), f"Could not push {name}", log)
+                pushed = said or self._digest_here(self.engine.image(name))
+            finally:
+                remove_image(self.engine, name)
+        if not pushed:
+            raise HostError(f"The engine named no digest for {name}.", FIX)
+        return f"{self.repository}@{pushed}"
+
+
+def _quoted(text: str) -> str:
+    return '"' + re.sub(r'(["\\$])', r"\\\1", " ".join(text.splitlines())) + '"'
