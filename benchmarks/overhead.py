@@ -14,7 +14,7 @@ from turns import GPUMATRIX, ratios, seconds, show
 from harness.domain.cell import Cell, Device, Settings
 from harness.domain.host import Card
 from harness.runners.installed import installed_stack
-from harness.runners.runner import COMMAND, WORKLOAD_ENV, Launch
+from harness.runners.launch import COMMAND, WORKLOAD_ENV, Launch
 
 CARDS = (
     "K80, GTX 750 Ti, GTX 980, P100, GTX 1080 Ti, P40, V100, T4, RTX 2080 Ti, GTX 1660, A100, A30, A10, RTX 3090,"

@@ -13,6 +13,7 @@ from harness.vendors import find_cards
 
 pytest_plugins = ["using", "indexes", "lab"]
 SERVERS = {
+    "dockerd": ("dockerd", "mount"),
     "sshd": ("sshd", "ssh", "dockerd", "openssl"),
     "slurm": ("slurmctld", "slurmd", "sbatch", "munged"),
     "podman": ("podman", "catatonit"),

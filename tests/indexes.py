@@ -27,7 +27,7 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 @contextmanager
-def serving(folder, on_download=lambda _: None):
+def serving(folder, on_download=lambda _: None, mangle=lambda body: body):
     class Index(BaseHTTPRequestHandler):
         def do_GET(self):
             name = self.path.rstrip("/").rsplit("/", 1)[-1].replace("%2B", "+")
@@ -47,7 +47,7 @@ def serving(folder, on_download=lambda _: None):
             self.send_header("Content-Type", "text/html")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(mangle(body) if name.endswith(".whl") else body)
 
         def log_message(self, *_):
             pass

@@ -11,7 +11,7 @@ from support import cells_of, gpumatrix, invented, write
 from harness.domain.result import Finding
 from harness.report.junit import junit_xml
 from harness.report.summary import markdown
-from harness.results.verdict import exit_code
+from harness.results.exit_codes import exit_code
 
 VENV = ("--runner", "venv")
 

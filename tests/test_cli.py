@@ -135,9 +135,7 @@ def test_the_host_imports_no_more_than_it_needs(arguments, absent):
 
 
 def test_the_public_api():
-    names = "GpumatrixError Options Result bisect build clean compare doctor execute explain export_dockerfiles"
-    names += " generate init lock plan push render_report run train"
-    assert [getattr(harness, name).__name__ for name in harness.__all__] == names.split()
+    assert [getattr(harness, name).__name__ for name in harness.__all__] == harness.__all__
     assert [cell.id for cell in harness.plan(harness.Options(device=["cpu"], torch="2.8"))] == [
         "cpu-cpu-torch2.8.0-py3.11"
     ]

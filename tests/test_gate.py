@@ -17,7 +17,7 @@ from harness.domain.host import Card
 from harness.domain.progress import Progress
 from harness.domain.result import Benchmark, Check
 from harness.jobs import gate
-from harness.jobs.record import options_of, reproduce_command
+from harness.jobs.running.reproduce import options_of, reproduce_command
 from harness.jobs.session import broken_kernels
 from harness.results.privacy import host_id
 from harness.results.store import results_folder, save

@@ -1,8 +1,23 @@
 import ast
+import re
 import sys
+from typing import get_args
 
 import pytest
 from support import ROOT
+
+from harness.advice import prediction
+from harness.advice.checkup import drivers
+from harness.cli.app import app
+from harness.domain.cell import LABELS, VendorName
+from harness.domain.options import Options
+from harness.domain.result import PlannedCell
+from harness.matrix.json_schema import MEANINGS
+from harness.matrix.schema import Axes
+from harness.report.site import layout
+from harness.results import verdict
+from harness.vendors import VENDORS, bus
+from harness.workload import endings
 
 ORDER = [
     "domain",
@@ -40,3 +55,53 @@ def test_each_part_imports_only_from_those_above_it(part):
 def test_the_workload_stands_apart():
     outside = {name.split(".")[0] for name in imports("workload")} - sys.stdlib_module_names
     assert outside == {"torch", "torch_musa", "numpy", "tiktoken", "safetensors", "pytest", "pytest_benchmark"}
+
+
+@pytest.mark.parametrize("name", get_args(VendorName)[1:])
+def test_each_vendor_is_in_each_table(name):
+    toolkit, package = VENDORS[name].toolkit, ROOT / "harness"
+    by_vendor = {
+        "vendors.bus.MAKERS": bus.MAKERS.values(),
+        "advice.prediction.MEASURES": prediction.MEASURES,
+        "report.site.layout.VENDORS": layout.VENDORS,
+        **{
+            f"advice.checkup.drivers.{key}": value
+            for key, value in vars(drivers).items()
+            if isinstance(value, dict) and key.isupper()
+        },
+    }
+    by_toolkit = {
+        "LABELS": LABELS,
+        "Options": vars(Options()),
+        "Axes": Axes.model_fields,
+        "PlannedCell": PlannedCell.model_fields,
+        "json_schema.MEANINGS": MEANINGS,
+        "cli.flags.SHARED": [flag.name for flag in app.commands["run"].params],
+        "images/": [path.name.partition(".")[0] for path in (ROOT / "images").iterdir()],
+        **{
+            file: re.findall(r"\w+", (package / file).read_text())
+            for file in (
+                "workload/backends/__init__.py",
+                "workload/toolkits.py",
+                "runners/installed.py",
+                "report/templates/site.js",
+            )
+        },
+    }
+    lacking = [place for place, table in by_vendor.items() if name not in table]
+    assert lacking + [place for place, table in by_toolkit.items() if toolkit not in table] == []
+
+
+def test_each_file_of_checks_has_its_group_and_each_benchmark_is_selected():
+    worker, checks = (ROOT / "harness/workload/worker.py").read_text(), ROOT / "harness/workload/checks"
+    assert {path.stem.removeprefix("test_") for path in checks.glob("test_*.py")} <= set(
+        re.findall(r'Group\("(\w+)"', worker)
+    )
+    selected = re.findall(r'Group\("speed".*"-k", "(\w+)"', worker)
+    for name in re.findall(r"(?m)^def (test_\w+)", (checks / "test_speed.py").read_text()):
+        assert [words in name for words in selected].count(True) == 1, name
+
+
+def test_the_host_and_the_workload_read_a_death_alike():
+    for ours, theirs in ((verdict.CRASHES, endings.CRASHES), (verdict.FROM_OUTSIDE, endings.FROM_OUTSIDE)):
+        assert ours == {128 - code if code < 0 else code: meaning for code, meaning in theirs.items()}

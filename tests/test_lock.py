@@ -17,8 +17,8 @@ import harness
 from harness.domain.execution import Log
 from harness.domain.host import Card
 from harness.domain.progress import Progress
-from harness.jobs.baseline import restore
-from harness.jobs.record import Attempt
+from harness.jobs.running.attempt import Attempt
+from harness.jobs.running.baseline import restore
 from harness.matrix import stacks
 from harness.runners.choice import Runners
 from harness.runners.docker.runner import DockerRunner

@@ -13,8 +13,9 @@ from support import ROOT, cells_of, expand, gpumatrix, invented, write
 
 import harness
 from harness.domain.credentials import public_env
-from harness.jobs.baseline import _settings
-from harness.jobs.record import options_of, stored_settings
+from harness.jobs.running.baseline import _settings
+from harness.jobs.running.record import stored_settings
+from harness.jobs.running.reproduce import options_of
 from harness.results.privacy import Scrubber, unmasked
 
 TOKEN = "hf_" + "aB3" * 12

@@ -7,9 +7,9 @@ from support import invented, write
 from harness.domain.execution import Log
 from harness.domain.progress import Progress
 from harness.results.evidence import read_evidence
+from harness.results.exit_codes import exit_code
 from harness.results.latest import latest
 from harness.results.store import Stored, load_all, results_folder, save
-from harness.results.verdict import exit_code
 
 OUT = Path("reports")
 

@@ -15,7 +15,7 @@ import harness
 from harness.domain.errors import InputError
 from harness.domain.progress import Progress
 from harness.jobs.plan import make_plan
-from harness.jobs.slurm.commands import resources
+from harness.jobs.running.slurm.commands import resources
 from harness.matrix.load import load
 from harness.matrix.shards import shards_of
 

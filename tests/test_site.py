@@ -18,7 +18,7 @@ from harness import render_report
 from harness.catalog.axes import versions_from
 from harness.domain.cell import Stack
 from harness.domain.progress import Progress
-from harness.jobs.record import options_of
+from harness.jobs.running.reproduce import options_of
 from harness.report.site import overview, render
 from harness.report.site.cell_page import features_of
 from harness.report.site.getting import commands_for, matrix_for

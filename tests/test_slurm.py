@@ -34,7 +34,7 @@ def waiting_for_a_file(text):
 
 
 def test_gpt2_passes_in_a_job_that_needs_no_network(slurm):
-    write("matrix.yaml", "slurm: {options: --export=ALL}\nenv: {MY_TOKEN: hush-hush-hush}")
+    write("matrix.yaml", "slurm: {options: --comment=mine}\nenv: {MY_TOKEN: hush-hush-hush}")
     (cell,) = cells_of(*RUN, *QUICK_CPU)
     assert (cell["status"], cell["runner"], len(cell["benchmarks"])) == ("pass", "venv", 3)
     assert stored() == [cell] and cell["id"] in Path("reports/index.html").read_text()

@@ -130,6 +130,34 @@ def test_two_torch_releases_share_the_layers_of_their_libraries(folder_only):
     assert {path.name for path in Path("context").rglob("*.so*")} == {"libnvrtc.so.12"}
 
 
+def test_an_index_that_refuses_us_is_not_blamed_on_the_stack(monkeypatch):
+    wheel("open", "nvidia-cudnn-cu12", "9.0.0.1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(Path("open").absolute()))
+    with serving(password=b"me:right") as closed, serving() as other:
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://{other}/simple")
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"http://me:expired@{closed}/simple")
+        with pytest.raises(HostError, match="login"):
+            recipe("devices: H100\ntorch: 2.8.0\ncudnn: 9.5")
+
+
+def test_the_users_uv_settings_change_no_pin(folder_only, monkeypatch):
+    wheel("mirror", "own", "1.0", extras=["more"])
+    monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.setenv("UV_CONFIG_FILE", str(write("uv.toml", "[pip]\nno-strip-extras = true").absolute()))
+    monkeypatch.setenv("UV_OVERRIDE", str(write("override.txt", "numpy==1.26").absolute()))
+    found = versions(recipe("devices: cpu\ntorch: 2.8.0\npackages: own[more]"))
+    assert (found["own"], found["numpy"]) == ("1.0", "9.0")
+
+
+def test_pips_cert_is_trusted_beside_the_public_authorities(monkeypatch):
+    own = "-----BEGIN CERTIFICATE-----\nmine\n-----END CERTIFICATE-----"
+    for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PIP_CERT", str(write("é.pem", own).absolute()))
+    trusted = Path(sources.host_sources().env["SSL_CERT_FILE"]).read_text()
+    assert own in trusted and trusted.count("BEGIN CERTIFICATE") > 50
+
+
 def test_an_old_torch_gets_numpy_1(folder_only):
     assert versions(recipe("devices: H100\ntorch: 2.1.2"))["numpy"] == "1.26"
 

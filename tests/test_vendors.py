@@ -13,7 +13,7 @@ from harness.catalog.cards import names_card
 from harness.domain.errors import HostError
 from harness.domain.host import Card, Reading, Usage
 from harness.domain.progress import Progress
-from harness.jobs.admission import assign_cards
+from harness.jobs.running.admission import assign_cards
 from harness.runners.docker.devices import device_options
 from harness.vendors import VENDORS, amd, cpu, monitor, nvidia, vendor
 

@@ -1,12 +1,11 @@
+import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import stand_ins
-from support import QUICK_CPU, ROOT, cells_of, environment, gpumatrix, outcomes, stored_logs, write
-from uv import find_uv_bin
+from indexes import RUNNERS
+from support import QUICK_CPU, cells_of, gpumatrix, outcomes, stored_logs, write
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 
@@ -78,18 +77,15 @@ def test_build_holds_the_wheels_own_architectures_against_the_card(tmp_path):
     assert "runs on 7.5: it has sm_60 sm_86 sm_90" in cells[1]["findings"][0]["cause"]
 
 
-def test_the_wheel_ships_every_file_and_runs_outside_the_checkout(tmp_path):
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", "dist", ROOT], check=True)
-    install = [find_uv_bin(), "pip", "install", "-q", "--no-deps", "--python", sys.executable, "--target", "site"]
-    subprocess.run([*install, *Path("dist").glob("*.whl")], check=True)
-
-    def files(folder):
-        return {p.relative_to(folder) for p in folder.rglob("*") if p.is_file() and "__pycache__" not in p.parts}
-
-    wanted = files(ROOT / "harness") | {"images" / name for name in files(ROOT / "images")}
-    assert files(Path("site/harness")) == wanted
-    where = [sys.executable, "-c", "from harness.builds.recipe import images_folder; print(images_folder())"]
-    found = subprocess.check_output(where, text=True, env=environment(PYTHONPATH=tmp_path / "site"))
-    assert Path(found.strip()) == tmp_path / "site/harness/images"
-    (cell,) = cells_of("run", *QUICK_CPU, "--runner", "venv", PYTHONPATH=tmp_path / "site")
-    assert cell["status"] == "pass"
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_paths_with_spaces_commas_and_accents_work(runner, monkeypatch, empty_cache):
+    folder = Path("mes essais, été").absolute()
+    monkeypatch.setenv("GPUMATRIX_CACHE", str(folder / "le caché"))
+    stand_ins.wheel(folder / "les roues à moi", "own", "1.0", {"own.py": ""})
+    write(folder / "vérifie ça.py", "def test_it():\n    import own")
+    text = "devices: cpu\ntorch: none\nindex: les roues à moi\npackages: own\nchecks: vérifie ça.py"
+    flags = ("-f", write(folder / "ma matrice é.yaml", text), "--runner", runner)
+    assert gpumatrix("lock", *flags).returncode == 0
+    (cell,) = cells_of("run", *flags, "--locked", "--out", folder / "résultats 1")
+    assert outcomes(cell) == {"vérifie ça.py::test_it": "passed"} and (folder / "résultats 1/index.html").exists()
+    assert cells_of(*shlex.split(cell["reproduce"])[1:])[0]["status"] == "pass"

@@ -16,8 +16,8 @@ from harness.domain.progress import Progress
 from harness.results.evidence import read_evidence
 from harness.results.verdict import Verdict, judge
 from harness.runners.installed import installed_stack
+from harness.runners.launch import COMMAND, Launch
 from harness.runners.local import run_logged
-from harness.runners.runner import COMMAND, Launch
 
 PRELUDE = """
 import ctypes, signal, time, torch, torch.distributed as dist, torch.nn.functional as F

@@ -7,7 +7,7 @@ from harness.advice.prediction import Circumstances, Forecast
 from harness.catalog import cuda
 from harness.catalog.cards import architecture_of, canonical_name, vendor_of
 from harness.catalog.torch_builds import newest_torch, resolve_toolkit
-from harness.domain.cell import ANY_DEVICE, BUNDLED, Cell, Device, Stack, System, Toolkit
+from harness.domain.cell import ANY_DEVICE, BUNDLED, WHEEL_TOOLKITS, Cell, Device, Stack, System, Toolkit
 from harness.matrix.stacks import DEFAULT_PYTHON
 from harness.vendors import VENDORS
 
@@ -62,7 +62,7 @@ def system_in(log: str) -> System | None:
 
 def newest_stack(toolkit: Toolkit, python: str = DEFAULT_PYTHON) -> Stack:
     torch = newest_torch(toolkit, None, python)
-    version = resolve_toolkit(toolkit, None, torch) if toolkit in ("cuda", "rocm") else ""
+    version = resolve_toolkit(toolkit, None, torch) if toolkit in WHEEL_TOOLKITS else ""
     return Stack(python, torch, toolkit, version, BUNDLED if toolkit == "cuda" else None)
 
 

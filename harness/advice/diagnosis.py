@@ -1,5 +1,6 @@
 """From a log to its causes: the root first, each with the line that shows it."""
 
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from harness.domain.execution import plain
 from harness.domain.result import Diagnosis, Finding
 
 FAILED = "[failed] "  # starts the line that a cell's log has for each failed check
-LINE_LIMIT, QUOTE_LIMIT = 2000, 400
+LINE_LIMIT, QUOTE_LIMIT, MOST_SHAPES, MOST_FAILURES = 2000, 400, 200_000, 1000
 NO_DIGITS = str.maketrans("", "", "0123456789")
 # A traceback shows the source that could raise an error, whether or not it did.
 SOURCE_CODE = re.compile(r"\s*(-+> *)?(\d+ +)?(raise |except |if |elif |assert |warnings\.warn\(|print\()")
@@ -37,23 +38,26 @@ def as_finding(hit: Hit) -> Finding:
 
 def condensed(log: str) -> str:
     """Without the repeats of lines that differ only in their numbers, so that a long log is read whole."""
-    seen, kept = Counter[str](), []
-    for line in plain(log.replace("\r\n", "\n").replace("\r", "\n")).split("\n"):
+    seen, kept = Counter[str](), io.StringIO()
+    for found in re.finditer(r"[^\r\n]*(?:\r\n?|\n|$)", log):
+        line = plain(found[0].rstrip("\r\n"))
+        if len(seen) > MOST_SHAPES:
+            seen.clear()
         for start in range(0, len(line), LINE_LIMIT - QUOTE_LIMIT):  # overlapping, so that no message is cut
             piece = line[start : start + LINE_LIMIT]
             shape = piece.translate(NO_DIGITS)
             seen[shape] += 1
             if (seen[shape] <= 5 or "Xid" in piece) and not SOURCE_CODE.match(piece):
-                kept.append(piece)
+                kept.write(f"{piece}\n")
             if start + LINE_LIMIT >= len(line):
                 break
-    return "\n".join(kept)
+    return kept.getvalue().removesuffix("\n")
 
 
 def read_log(log: str, known: Clues = NO_CLUES) -> Reading:
     text = condensed(log)
     clues = known.with_those_in(text)
-    failures = [line.removeprefix(FAILED) for line in text.split("\n") if line.startswith(FAILED)]
+    failures = re.findall(rf"(?m)^{re.escape(FAILED)}(.*)", text)[:MOST_FAILURES]
     hits = list(_hits(signatures(), text, clues))
     for own in (hit for failure in failures for hit in _hits(own_signatures(), failure, clues, most=1)):
         hits += [own] * all(

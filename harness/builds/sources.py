@@ -9,7 +9,11 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+import certifi
+
 from harness.builds.cache import PINS, cache_folder, digest
+
+CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -20,20 +24,24 @@ class Sources:
     def also(self, index: str) -> "Sources":
         """With this index, or folder of wheels, ahead of the others."""
         if _is_wheel_folder(index):
-            return replace(self, arguments=("--find-links", index, *self.arguments))
+            return replace(self, arguments=("--find-links", _as_address(index), *self.arguments))
         indexes = f"{_as_address(index)} {self.env.get('UV_INDEX', '')}".strip()
         return replace(self, env=self.env | {"UV_INDEX": indexes})
 
+    @property
+    def indexes(self) -> list[str]:
+        values = [value for name, value in self.env.items() if re.fullmatch(r"UV_(\w+_)?INDEX(_URL)?", name)]
+        return [word for value in values for word in value.split()]
+
     def names(self, index: str) -> bool:
-        listed = [word for name, value in self.env.items() if re.match(r"UV_.*INDEX", name) for word in value.split()]
-        return _as_address(index).rstrip("/") in {address.rstrip("/") for address in (*listed, *self.arguments)}
+        return _as_address(index).rstrip("/") in {address.rstrip("/") for address in (*self.indexes, *self.arguments)}
 
     def only(self, index: str) -> "Sources":
         """This index alone, still through the host's proxy and certificates."""
         env = {name: value for name, value in self.env.items() if not re.match(r"UV_.*(INDEX|LINKS)", name)}
         if _is_wheel_folder(index):
-            return Sources(env, ("--no-index", "--find-links", index))
-        return Sources(env | {"UV_DEFAULT_INDEX": _as_address(index)})
+            return Sources(env, ("--no-config", "--no-index", "--find-links", _as_address(index)))
+        return Sources(env | {"UV_DEFAULT_INDEX": _as_address(index)}, ("--no-config",))  # uv.toml may name more
 
 
 def _is_wheel_folder(index: str) -> bool:
@@ -46,7 +54,8 @@ def _as_address(index: str) -> str:
 
 @cache
 def pip_settings() -> dict[str, str]:
-    done = subprocess.run([sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True, check=False)
+    command, env = [sys.executable, "-m", "pip", "config", "list"], os.environ | {"PYTHONIOENCODING": "utf-8"}
+    done = subprocess.run(command, capture_output=True, env=env, encoding="utf-8", errors="replace", check=False)
     found = re.findall(r"(?m)^([\w:]+)\.([\w-]+)=(.*)$", done.stdout)
     order = ("global", "download", "install", ":env:")  # later wins
     return {key: ast.literal_eval(value) for wanted in order for section, key, value in found if section == wanted}
@@ -56,7 +65,7 @@ def certificates() -> str:
     """Every certificate that the host names as trusted, and never a key that shares their file."""
     names = [pip_settings().get("cert"), os.environ.get("SSL_CERT_FILE"), os.environ.get("REQUESTS_CA_BUNDLE")]
     text = "".join(Path(name).read_text(errors="replace") for name in names if name and Path(name).is_file())
-    blocks = re.findall(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", text, re.DOTALL)
+    blocks = CERTIFICATE.findall(text)
     return "".join(f"{block}\n" for block in dict.fromkeys(blocks))
 
 
@@ -72,6 +81,8 @@ def proxies() -> dict[str, str]:
 
 def host_sources() -> Sources:
     pip, env = pip_settings(), {**os.environ, **proxies()}
+    for name in ("UV_TORCH_BACKEND", "UV_OVERRIDE"):  # these would put another build in the place of a pinned one
+        env.pop(name, None)
     env.setdefault("UV_SYSTEM_CERTS", "1")  # pip trusts the system's store too
     if "index-url" in pip and "UV_INDEX_URL" not in env:
         env.setdefault("UV_DEFAULT_INDEX", _as_address(pip["index-url"]))
@@ -82,6 +93,8 @@ def host_sources() -> Sources:
         if ours in pip:
             env.setdefault(theirs, " ".join(pip[ours].split()))
     if trusted := certificates():
+        if "SSL_CERT_FILE" not in env:  # pip adds `cert` to the public authorities, and uv would trust it alone
+            trusted += "\n".join([*CERTIFICATE.findall(certifi.contents()), ""])
         bundle = cache_folder(PINS) / f"{digest(trusted)}.pem"
         if not bundle.exists() or bundle.read_text() != trusted:
             bundle.write_text(trusted)

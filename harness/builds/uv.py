@@ -16,9 +16,12 @@ class UvError(Exception):
     @property
     def summary(self) -> str:
         """uv's message on one line, without the echoes in the middle of a long chain of causes."""
-        text = str(self)
-        lines = [line.strip().removeprefix("cause: ") for line in text[max(text.find("error:"), 0) :].splitlines()]
-        lines = [line.removeprefix("error: ").rstrip(".") for line in lines if line]
+        text = str(self)  # older releases draw the chain as a tree
+        lines = [
+            line.strip(" \t\u00d7\u2570\u251c\u2502\u2500\u25b6").removeprefix("cause: ")
+            for line in text[max(text.find("error:"), 0) :].splitlines()
+        ]
+        lines = [line.removeprefix("error: ").rstrip(".:") for line in lines if line]
         return ": ".join(lines if len(lines) < 5 else [*lines[:2], lines[-1]])[:1000]
 
 

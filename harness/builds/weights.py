@@ -67,7 +67,7 @@ def _download(path: Path, progress: Progress) -> None:
         path.unlink()
     try:
         hf_hub_download(REPOSITORY, path.name, local_dir=path.parent, tqdm_class=progress_bar(progress))
-    except Exception as error:  # the client raises its HTTP library's errors, and that library has changed
+    except Exception as error:  # the client's releases raise the errors of different HTTP libraries
         raise HostError(
             f"Could not download {path.name} from {REPOSITORY}: {error}",
             "Check the network, or name a mirror in HF_ENDPOINT. --profile quick needs no weights.",

@@ -1,6 +1,7 @@
 """A stack to pinned wheels, and those wheels to installed files. All of it happens on the host."""
 
 import json
+import os
 import re
 import sys
 import tempfile
@@ -37,8 +38,8 @@ WORKLOAD = ["tiktoken", "safetensors", *SUITE]
 # Wheels only, so that no package's code runs on the host. The best version on any index wins, as with pip.
 POLICY = ("--only-binary", ":all:", "--index-strategy", "unsafe-best-match")
 FROM_SOURCE = "rocm"  # the one exception: from ROCm 7.14 on torch needs it, and AMD ships no wheel of it
-# CUDA's libraries, in layers of about a gigabyte. The engine stores one while the next downloads, and takes a fifth
-# less time over what stays in its host's memory. torch releases with the same libraries share them.
+# CUDA's libraries, in layers of about a gigabyte. The engine stores one while the next downloads, and is quicker
+# with what stays in its host's memory. torch releases with the same libraries share them.
 LIBRARIES = {"blas": r"nvidia-cu(blas|fft)", "sparse": r"nvidia-cus(parse|olver)", "nvidia": r"nvidia-"}
 NETWORK_FIX = "Check the network and pip's index, proxy and certificate settings."
 
@@ -225,8 +226,8 @@ class Wheelhouse:
 
     def _compile(self, requirements: list[str], index: str | None, alone: bool, flags: tuple[str, ...]) -> Pins:
         try:
-            command = ("compile", "-", "--no-header", "--no-annotate", "--generate-hashes", *flags)
-            command += ("--refresh",) * (self.afresh and not self.offline)
+            command = ("compile", "-", "--no-header", "--no-annotate", "--generate-hashes", "--strip-extras", *flags)
+            command += ("--refresh",) * (self.afresh and not self.offline and not os.environ.get("UV_OFFLINE"))
             text = self._uv(command, requirements, index, alone)
         except UvError as error:
             cause = f"{error.summary}."
@@ -234,10 +235,23 @@ class Wheelhouse:
                 raise HostError(f"Not in the cache: {cause}", "Run once without --offline.") from error
             # Only an index that knows the package can show that its versions do not fit.
             if "No solution" in str(error) and not re.search(r"not found in the|could not be queried", str(error)):
+                self._refuse_closed_indexes(str(error), _sources(index, alone))
                 raise StackError(cause, "Choose versions that exist and fit together.") from error
             raise HostError(cause, f"Check the names in `packages`. {NETWORK_FIX}") from error
         found = re.findall(r"(?m)^([\w.-]+)==(\S+)(.*)$", text.replace("\\\n", ""))
         return {name: " ".join([f"{name}==={version}", *hashes.split()]) for name, version, hashes in found}
+
+    def _refuse_closed_indexes(self, failure: str, sources: Sources) -> None:
+        """If another index knows a package, uv keeps silent about one that refused it the versions that it lacked."""
+        lacked = re.search(r"(?:no versions? of|following versions of|only(?= \S+[=<>])) ([\w.-]+)", failure)
+        for index in sources.indexes if lacked else ():
+            try:
+                self._uv(("compile", "-", "--no-deps"), [str(lacked and lacked[1])], index, alone=True)
+            except UvError as error:
+                if "could not be queried" in str(error) and not is_pytorch_index(
+                    index
+                ):  # that one refuses what it lacks
+                    raise HostError(f"{error.summary}.", f"Renew its login. {NETWORK_FIX}") from error
 
 
 @cache  # a matrix's cells share most of their layers

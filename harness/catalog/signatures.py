@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 from harness.catalog.files import read_data
 
@@ -23,6 +23,10 @@ class Signature:
     explains: list[str] = field(default_factory=list)
     remedies: list[str] = field(default_factory=list)
     host: bool = False
+
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(Kind):
+            raise ValueError(f"{self.id}: `kind` must be one of {get_args(Kind)}")
 
     @cached_property
     def regex(self) -> re.Pattern[str]:

@@ -11,7 +11,7 @@ import click
 from harness.cli.text import finding_text, mark, with_matrix
 from harness.domain.cell import LABELS
 from harness.domain.checkup import Checkup, FoundDevice
-from harness.domain.execution import plain
+from harness.domain.execution import printable
 from harness.domain.result import Diagnosis, PlannedCell
 
 FEW_CELLS = 4
@@ -39,7 +39,7 @@ def show_plan(cells: Sequence[PlannedCell]) -> None:
         marks = mark(notes, [*reasons, with_matrix(last, cell.suggested_matrix if is_needed else None)])
         word = f"{cell.prediction:12}"
         lines.append(f"{cell.id:{width}}  {click.style(word, **PREDICTED[cell.prediction])}  {marks}")
-    lines += ["", *(plain(f"[{number}] {note}") for note, number in notes.items())]
+    lines += ["", *(printable(f"[{number}] {note}") for note, number in notes.items())]
     lines.append(f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}, predicted only: nothing was run.")
     click.echo("\n".join(lines), color=in_colour)
 
@@ -48,9 +48,11 @@ def show_diagnosis(diagnosis: Diagnosis) -> None:
     if not diagnosis.findings:
         print("The log shows no known fault of the GPU stack.")
     for number, finding in enumerate(diagnosis.findings, 1):
-        print(plain(f"{number}. {finding_text(finding)}" + f"\n    Source: {finding.source}" * bool(finding.source)))
+        print(
+            printable(f"{number}. {finding_text(finding)}" + f"\n    Source: {finding.source}" * bool(finding.source))
+        )
     for note in diagnosis.notes:
-        print(plain(f"\nNote: {finding_text(note)}"))
+        print(printable(f"\nNote: {finding_text(note)}"))
 
 
 def _device_line(device: FoundDevice) -> str:
@@ -81,4 +83,4 @@ def show_checkup(checkup: Checkup) -> None:
     }
     lines = [f"{label * (not row):14}{line}" for label, texts in rows.items() for row, line in enumerate(texts)]
     lines += [f"\n{'Problem' if found.blocks else 'Warning'}: {finding_text(found)}" for found in checkup.findings]
-    print(plain("\n".join(lines if checkup.findings else [*lines, "\nNo problem was found."])))
+    print(printable("\n".join(lines if checkup.findings else [*lines, "\nNo problem was found."])))

@@ -4,7 +4,7 @@ import json
 import sys
 
 from harness.domain.errors import GpumatrixError
-from harness.domain.execution import plain
+from harness.domain.execution import printable
 
 
 def print_json(**document: object) -> None:
@@ -12,6 +12,9 @@ def print_json(**document: object) -> None:
 
 
 def complain(error: GpumatrixError, as_json: bool) -> None:
-    print(plain(f"error: {error.cause}\n  fix: {error.fix}"), file=sys.stderr)
+    from harness.domain.credentials import without_credentials
+
+    cause, fix = map(without_credentials, (error.cause, error.fix))
+    print(printable(f"error: {cause}\n  fix: {fix}"), file=sys.stderr)
     if as_json:
-        print_json(error={"cause": error.cause, "fix": error.fix})
+        print_json(error={"cause": cause, "fix": fix})

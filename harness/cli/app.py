@@ -31,6 +31,7 @@ class Commands(click.Group):
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="gpumatrix", message="%(prog)s %(version)s")
 def app() -> None:
     """Does this GPU, driver and software stack train and generate correctly, and how fast?"""
 
@@ -168,17 +169,26 @@ def clean(downloads: bool, dry_run: bool, hosts: bool, file: Path, as_json: bool
         )
 
 
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a matrix, for editors."""
+    from harness.matrix.json_schema import json_schema
+
+    print_json(**json_schema())
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there any use in collecting on the way out
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a quoted log may hold what a Windows code page cannot
+        # A file or a pipe would get Windows' code page, which cannot hold every sample or quoted log.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     # Stop as on Ctrl-C, so that containers are removed. Under nohup, a hang-up stays ignored.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
-        sys.exit(app(prog_name="gpumatrix", standalone_mode=False))
+        sys.exit(app(prog_name="gpumatrix", standalone_mode=False, windows_expand_args=False))  # --only takes a glob
     except click.exceptions.NoArgsIsHelpError as help_text:
         help_text.show()
         sys.exit(EXIT_CODES[InputError])

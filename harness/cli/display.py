@@ -13,7 +13,7 @@ from rich.text import Text
 
 from harness.cli.text import finding_text, mark
 from harness.domain.credentials import without_credentials
-from harness.domain.execution import plain
+from harness.domain.execution import printable
 from harness.domain.progress import Progress
 from harness.domain.result import PASSING, Benchmark, Result
 from harness.report.wording import STATUSES, contradicts, rate, scaling, skips, soak_summary, timing_notes
@@ -46,18 +46,18 @@ class Display(Progress):
         self.title, self.under_way, self.printed = "", "", 0.0
 
     def say(self, text: str) -> None:
-        self.console.print(without_credentials(plain(text)), soft_wrap=True)
+        self.console.print(without_credentials(printable(text)), soft_wrap=True)
 
     def starting(self, title: str) -> None:
         self.title, self.under_way = title, ""
-        self.spinner.update(text=Text(title))
+        self.spinner.update(text=Text(printable(title)))
 
     def doing(self, text: str) -> None:
         self.under_way, self.printed = text, 0.0
         self.detail("")
 
     def detail(self, text: str) -> None:
-        line = plain(": ".join(part for part in (self.title, self.under_way, text) if part))
+        line = printable(": ".join(part for part in (self.title, self.under_way, text) if part))
         if self.is_live:
             self.spinner.update(text=Text(line))
         elif time.monotonic() - self.printed > QUIET_SECONDS or not self.printed:
@@ -72,7 +72,7 @@ class Display(Progress):
         self.detail("")
 
     def finished(self, result: Result) -> None:
-        self.console.print(Text.assemble(f"{self.title}: ", _status(result)), soft_wrap=True)
+        self.console.print(Text.assemble(printable(f"{self.title}: "), _status(result)), soft_wrap=True)
 
 
 @contextmanager
@@ -86,7 +86,7 @@ def live_progress() -> Iterator[Progress]:
 
 
 def _status(result: Result) -> Text:
-    expected = " (expected)" if result.expect == "fail" and result.status in ("fail", "incompatible") else ""
+    expected = " (expected)" if result.is_excused else ""
     return Text(result.status + expected, STATUSES[result.status].colour)
 
 
@@ -102,8 +102,8 @@ def _print_with_notes(table: Table, notes: dict[str, int], closing: str) -> None
     console.print(table)
     console.print()
     for note, number in notes.items():
-        console.print(f"[{number}] {note}", soft_wrap=True)
-    console.print(closing, soft_wrap=True)
+        console.print(printable(f"[{number}] {note}"), soft_wrap=True)
+    console.print(printable(closing), soft_wrap=True)
 
 
 def _speed(benchmark: Benchmark) -> str:
@@ -143,6 +143,8 @@ def show_results(results: Sequence[Result], report: str) -> None:
         if result.benchmarks and result.weights == "seeded":
             small = " Its model is too small to come near the device's limit." * (result.profile == "quick")
             texts.append(f"The {result.profile} profile, with seeded weights.{small}")
-        table.add_row(result.id, _status(result), *(rates.get(name, "") for name in speeds), mark(notes, texts))
+        table.add_row(
+            printable(result.id), _status(result), *(rates.get(name, "") for name in speeds), mark(notes, texts)
+        )
     units = "Speeds are in tokens per second, and as shares of the device's own limit. " if speeds else ""
     _print_with_notes(table, notes, f"{units}Report: {report}")

@@ -51,9 +51,9 @@ def _try_cells(
 ) -> None:
     from harness.cli.display import live_progress, show_results
     from harness.cli.verdicts import show_gate
-    from harness.jobs.publish import Outlets
+    from harness.jobs.outlets import Outlets
     from harness.jobs.run import drive, run_and_gate
-    from harness.results.verdict import exit_code
+    from harness.results.exit_codes import exit_code
 
     page, outlets = str(options.output_folder / "index.html"), Outlets(junit, summary)
     outlets.check()
@@ -113,7 +113,7 @@ def compare(
     """Exit 1 if anything in the output folder NEW is worse than in BASE."""
     from harness.cli.text import Remarks
     from harness.cli.verdicts import show_gate
-    from harness.jobs.publish import Outlets
+    from harness.jobs.outlets import Outlets
 
     outlets = Outlets(junit, summary)
     outlets.check()

@@ -4,14 +4,14 @@ import sys
 import textwrap
 from collections.abc import Sequence
 
-from harness.domain.execution import plain
+from harness.domain.execution import printable
 from harness.domain.progress import Progress
 from harness.domain.result import Finding
 
 
 class Remarks(Progress):
     def say(self, text: str) -> None:
-        print(plain(text), file=sys.stderr)
+        print(printable(text), file=sys.stderr)
 
 
 def mark(notes: dict[str, int], texts: Sequence[str]) -> str:

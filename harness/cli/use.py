@@ -1,6 +1,5 @@
 """`train`, `generate` and `exec`. Imports wait until a command runs, which keeps --help quick."""
 
-import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 import harness
+from harness.cli.answers import print_json
 from harness.cli.flags import JSON, PATH, REGISTRY, Command, flag, together, with_options
 from harness.domain.options import Options
 
@@ -82,7 +82,7 @@ def train(options: Options, files: tuple[Path, ...], save_to: Path, as_json: boo
     with live_progress() as progress:
         outcome = harness.train(files, save_to, options, progress=progress, **settings)
     if as_json:
-        print(json.dumps(outcome.model_dump(mode="json"), indent=2))
+        print_json(**outcome.model_dump(mode="json"))
     else:
         show_training(outcome)
     sys.exit(INTERRUPTED if outcome.ending == "interrupted" else 0)
@@ -100,7 +100,7 @@ def generate(options: Options, as_json: bool, **settings: Any) -> None:
     progress = Display() if as_json else Streaming(settings["prompt"] or "", settings["samples"] or 1)
     outcome = harness.generate(options, progress=progress, **settings)
     if as_json:
-        print(json.dumps(outcome.model_dump(mode="json"), indent=2))
+        print_json(**outcome.model_dump(mode="json"))
     elif settings["seed"] is None and settings["temperature"] != 0:
         progress.say(f"--seed {outcome.seed} gives this again.")
 

@@ -5,13 +5,13 @@ from itertools import groupby
 
 from harness.domain.cell import LABELS
 from harness.domain.comparison import Boundary, Gate
-from harness.domain.execution import plain
+from harness.domain.execution import printable
 from harness.report.wording import gate_summary, signed, subject, what_changed
 
 
 def _line(text: str) -> str:
-    """So that no stored text can start a line, which a CI system might obey."""
-    return plain(text).replace("\n", " ")
+    """One line for each verdict, whatever a stored text holds."""
+    return printable(text).replace("\n", " ")
 
 
 def show_gate(gate: Gate, only_warnings: bool) -> None:

@@ -4,11 +4,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 Toolkit = Literal["cpu", "cuda", "rocm", "musa"]
 VendorName = Literal["cpu", "nvidia", "amd", "musa"]
 System = Literal["linux", "windows"]
+GPU_TOOLKITS: tuple[Toolkit, ...] = get_args(Toolkit)[1:]
+WHEEL_TOOLKITS: tuple[Toolkit, ...] = ("cuda", "rocm")  # they come with torch's wheels; another's torch is its base's
 
 BUNDLED = "bundled"  # the cuDNN that torch's wheel asks for
 FROM_BASE = "base"  # a version that the base image decides

@@ -17,7 +17,7 @@ class InputError(GpumatrixError):
 
 
 class StackError(GpumatrixError):
-    """The stack under test does not install."""
+    """The stack under test does not install, or it crashes or gives NaN in `train` or `generate`."""
 
 
 class HostError(GpumatrixError):

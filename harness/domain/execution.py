@@ -22,6 +22,11 @@ def plain(text: str) -> str:
     return CONTROL.sub("", text)
 
 
+def printable(text: str) -> str:
+    """Plain, and without what GitHub Actions would take for a command."""
+    return re.sub(r"(?m)^([^\S\n]*:)(?=:)|(#)(?=#\[)", r"\1\2 ", plain(text))
+
+
 class Log:
     """A cell's output. A flood loses its middle, so memory stays bounded."""
 

@@ -1,4 +1,4 @@
-"""The flags that the commands share."""
+"""The flags of the commands that work on a matrix."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -88,7 +88,6 @@ class Benchmark(Record):
     prompt_length: int | None = None
     accumulation: int = 1
     threads: int | None = None
-    fused_attention: bool = False
     fused_adamw: bool = False
     compiled: bool = False
     cards: int = 1
@@ -173,7 +172,7 @@ class Result(Record):
     runner: str | None = None
     image: str | None = None
     image_id: str | None = None  # or the environment's
-    recipe: str | None = None  # the same on every host that is asked for this image
+    registry_tag: str | None = None  # the same on every host that is asked for this image
     pull: str | None = None  # the image by its digest, if it came from a registry
     device: str  # as the cell names it
     vendor: str
@@ -215,6 +214,15 @@ class Result(Record):
     soak: Soak | None = None
     sample: str | None = None
     reproduce: str
+
+    @property
+    def is_excused(self) -> bool:
+        return self.expect == "fail" and self.status in ("fail", "incompatible")
+
+    @property
+    def is_mended(self) -> bool:
+        """By --try-fixes: as written, it fails."""
+        return bool(self.workaround) and self.status in PASSING and any(one.matrix for one in self.findings[:1])
 
     def outcomes(self, check: str) -> set[str]:
         """Of that check, over all the cards."""

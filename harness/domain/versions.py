@@ -3,6 +3,8 @@
 import re
 from functools import cache
 
+from harness.domain.cell import WHEEL_TOOLKITS
+
 
 @cache
 def parts(version: str) -> tuple[int, ...]:
@@ -26,3 +28,8 @@ def is_below(version: str, floor: str) -> bool:
 def line_of(version: str) -> str:
     """2.8.0 gives 2.8."""
     return ".".join(version.split(".")[:2])
+
+
+def means(axis: str, wanted: str, has: str | None) -> bool:
+    """Whether a version that was asked for picks that one. CUDA 12.8.1 means the build for 12.8."""
+    return has is not None and (covers(wanted, has) or (axis in WHEEL_TOOLKITS and covers(has, wanted)))

@@ -12,6 +12,7 @@ from typing import Any
 from harness.builds.cache import MODELS, cache_folder, digest, lock
 from harness.builds.weights import REPOSITORY, SHA256, progress_bar, published_weights
 from harness.domain.errors import HostError, InputError
+from harness.domain.files import read_plain
 from harness.domain.progress import Progress
 
 TINY = "tiny"
@@ -36,6 +37,8 @@ FIXED: dict[str, tuple[object, ...]] = {
     "tie_word_embeddings": (True,),
 }
 GPT2_TOKENS = 50257
+
+JSON_LIMIT_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -85,10 +88,20 @@ def _published(offline: bool, progress: Progress) -> dict[str, Path]:
     return {name: folder / name for name in SHA256}
 
 
+def _refuse_links_out(folder: Path) -> None:
+    """A container may have written the folder, and what we take from it is given to the next."""
+    own = folder.resolve()
+    for path in folder.iterdir():
+        is_used = path.name in ("config.json", INDEX, *TOKENIZER) or path.suffix == ".safetensors"
+        # The hub's own cache is made of links.
+        if is_used and path.resolve().parent not in (own, own.parent.parent / "blobs"):
+            raise InputError(f"{path} is a link that leads out of its folder.", "Put a copy of the file there.")
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_text(encoding="utf-8-sig")))
-    except (ValueError, TypeError) as error:
+        return dict(json.loads(read_plain(path, JSON_LIMIT_BYTES, follow_links=True)))
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}.", "Download or save the model again.") from None
 
 
@@ -114,9 +127,10 @@ def _weight_names(folder: Path, present: Collection[str], name: str) -> list[str
 
 
 def _checked(folder: Path, name: str, offline: bool, progress: Progress) -> Model:
+    _refuse_links_out(folder)
     config, present = _config(folder, name), {path.name for path in folder.iterdir() if path.is_file()}
     names = ["config.json", *_weight_names(folder, present, name), *(file for file in TOKENIZER if file in present)]
-    files = {file: (folder / file).resolve() for file in names}  # the hub's own cache is made of links
+    files = {file: (folder / file).resolve() for file in names}
     if "tokenizer.json" in files:
         tokenizer = _read_json(files["tokenizer.json"])
         splits = tokenizer.get("pre_tokenizer") or {}
@@ -157,11 +171,11 @@ def _fetched(repository: str, offline: bool, progress: Progress) -> Path:
             fetch(*_weight_names(folder, offered, repository), *TOKENIZER)
         except InputError:
             raise
-        except Exception as error:  # the client raises its HTTP library's errors, and that library has changed
+        except Exception as error:  # the client's releases raise the errors of different HTTP libraries
             status = getattr(getattr(error, "response", None), "status_code", None)
-            if status in (401, 404):
+            if status in (401, 403, 404):
                 cause = f"--model: `{repository}` is neither a folder here nor open to you on the hub."
-                raise InputError(cause, "Check its name. A private model needs HF_TOKEN.") from error
+                raise InputError(cause, "Check its name. A private or gated model needs HF_TOKEN.") from error
             cause = f"Could not download {repository}: {str(error).splitlines()[0] if str(error) else repr(error)}"
             raise HostError(cause, "Check its name and the network, or name a mirror in HF_ENDPOINT.") from error
         (folder / "complete").touch()

@@ -19,6 +19,7 @@ from harness.inputs.encoding import encoding_of
 END = "<|endoftext|>"
 PIECE = 1 << 20
 TABLES, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson", ".json")
+LONGEST_ROW = 32 << 20
 HEADER_LINES = 20  # a title may stand above the header
 
 
@@ -102,7 +103,7 @@ def _no_column(path: Path, names: Sequence[str], column: str | None) -> InputErr
 
 def _json_values(file: TextIO, path: Path, column: str | None) -> Iterator[str]:
     name = None
-    for number, line in enumerate(file, 1):
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_ROW), ""), 1):  # a longer one is then no object
         try:
             row = json.loads(line) if line.strip() else None
         except (ValueError, RecursionError):
@@ -123,7 +124,7 @@ def _json_values(file: TextIO, path: Path, column: str | None) -> Iterator[str]:
 
 
 def _table_values(file: TextIO, path: Path, column: str | None) -> Iterator[str]:
-    csv.field_size_limit(1 << 30)
+    csv.field_size_limit(LONGEST_ROW)
     place, delimiter, names, name = _header(list(islice(file, HEADER_LINES)), path, column)
 
     def reader(quoting: bool = True) -> Any:

@@ -11,9 +11,9 @@ from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import PASSING, Finding, Result
 from harness.domain.versions import parts
-from harness.jobs.admission import assign_cards
 from harness.jobs.plan import make_plan
 from harness.jobs.run import drive
+from harness.jobs.running.admission import assign_cards
 from harness.matrix.load import load_flags
 from harness.results.comparison import compare_results
 from harness.results.statuses import first_cause, judge_status

@@ -1,5 +1,6 @@
 """`dockerfile`: export contexts that build with plain `docker build`."""
 
+import shlex
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +14,8 @@ from harness.domain.errors import GpumatrixError, HostError, InputError, StackEr
 from harness.domain.execution import Log
 from harness.domain.options import Options
 from harness.domain.progress import Progress
-from harness.jobs.admission import refuse_unsupported
 from harness.jobs.plan import make_plan
+from harness.jobs.running.admission import refuse_unsupported
 from harness.runners.docker.bases import Bases, by_digest, default_base
 from harness.runners.docker.engine import Engine
 
@@ -44,7 +45,7 @@ def export_dockerfiles(options: Options, *, progress: Progress | None = None) ->
         progress.starting(cell.id)
         try:
             _write(_recipe(cell, key in plan.compiling, bases, options.offline, Log(progress)), folders[key])
-            progress.say(f"docker build {folders[key]}")
+            progress.say(f"docker build {shlex.quote(str(folders[key]))}")
         except GpumatrixError as error:
             cause = without_credentials(error.cause, known_secrets(cell.settings.env))
             failures.append(type(error)(f"{cell.id}: {cause}", error.fix))

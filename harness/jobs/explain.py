@@ -16,7 +16,7 @@ from harness.matrix.devices import resolve_device
 from harness.matrix.load import load_flags
 from harness.vendors import find_cards
 
-LIMIT_BYTES = 256 << 20
+LIMIT_BYTES = 100 << 20
 
 
 def explain(log: str, *, device: str | None = None, driver: str | None = None, os: str | None = None) -> Diagnosis:
@@ -42,7 +42,7 @@ def read_text(file: Path) -> str:
         raise InputError(f"{file}: {reason}.", "Give the path of a log, or - for standard input.") from error
     if len(data) > LIMIT_BYTES:
         raise InputError(
-            f"{file} is over {LIMIT_BYTES >> 20} MiB.", "Give its end: tail -c 100M LOG | gpumatrix explain -"
+            f"{file} is over {LIMIT_BYTES >> 20} MiB.", "Give its end: tail -c 50M LOG | gpumatrix explain -"
         )
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")

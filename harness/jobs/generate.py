@@ -5,12 +5,13 @@ from collections import defaultdict
 from typing import Any
 
 from harness.domain.errors import InputError
+from harness.domain.events import Event, Piece
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.use import Generated, Sample, Sampling
 from harness.inputs.models import TINY, find_model
 from harness.jobs.gate import admit
-from harness.jobs.session import Event, Session
+from harness.jobs.session import Session
 from harness.results.trained import read_record
 
 
@@ -24,16 +25,17 @@ def generate(options: Options | None = None, *, progress: Progress | None = None
     seed = secrets.randbelow(1 << 31) if asked.seed is None else asked.seed
     progress.starting("generate")
     model = find_model(asked.model, options.offline, progress)
+    record = read_record(model.folder) if model.folder else None
     ticket = admit(options, "generate", asked.precision, progress)
     session = Session(ticket, ticket.cards[:1], asked.precision or "fp32", progress)
-    for text in ((model.folder and read_record(model.folder)) or {}).get("warnings", ()):
+    for text in record.warnings if record else ():
         session.warn(f"From its training: {text}")
-    pieces = defaultdict[int, list[str]](list)
+    pieces, most_pieces = defaultdict[int, list[str]](list), asked.max_new_tokens + 1
 
     def collect(event: Event) -> None:
-        if event["event"] == "text":
-            pieces[event["sample"]].append(event["text"])
-            progress.text(event["sample"], event["text"], event["is_over"])
+        if isinstance(event, Piece) and event.sample < asked.samples and len(pieces[event.sample]) <= most_pieces:
+            pieces[event.sample].append(event.text)
+            progress.text(event.sample, event.text, event.is_over)
 
     session.run("generate", asked.model_copy(update={"seed": seed}), model, collect)
     return Generated(

@@ -11,7 +11,7 @@ from harness.domain.execution import Log
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.jobs.plan import expand
-from harness.jobs.record import SELECTING
+from harness.jobs.running.reproduce import SELECTING
 from harness.matrix.devices import AUTO
 from harness.matrix.expand import FOR_DEVICE
 from harness.matrix.load import Request, load

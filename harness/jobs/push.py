@@ -1,11 +1,11 @@
 """`push`: publish the images that passed, labelled with their stack and their evidence."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from harness.domain.cell import LABELS
-from harness.domain.credentials import HIDDEN
 from harness.domain.errors import HostError, InputError
 from harness.domain.execution import Log
 from harness.domain.options import Options
@@ -16,7 +16,7 @@ from harness.jobs.report import render_report
 from harness.matrix.load import load, load_flags
 from harness.results.latest import latest
 from harness.results.store import Stored, load_all
-from harness.runners.docker.engine import Engine, trouble
+from harness.runners.docker.engine import OWNER_LABEL, Engine, trouble
 from harness.runners.docker.hosts import reach_hosts
 from harness.runners.docker.registry import Contents, Registry
 from harness.vendors import VENDORS
@@ -44,7 +44,7 @@ def _labels(results: Sequence[Result]) -> Mapping[str, str]:
     labels = {
         "org.opencontainers.image.title": f"gpumatrix: {stack}",
         "org.opencontainers.image.description": f"Passed on {', '.join(passed)}" if is_verified else "Not verified",
-        "org.opencontainers.image.version": str(newest.recipe),
+        "org.opencontainers.image.version": str(newest.registry_tag),
         "org.opencontainers.image.base.digest": newest.base_digest or "",
         "gpumatrix.verified": json.dumps(is_verified),
         "gpumatrix.evidence": json.dumps(
@@ -59,7 +59,7 @@ def _images(options: Options, progress: Progress) -> list[list[Stored]]:
     flags, only = load_flags(options), [options.only] if isinstance(options.only, str) else options.only
     images: dict[str, list[Stored]] = {}
     for item in sorted(latest(load_all(options.output_folder, progress)), key=lambda item: item.result.time):
-        if item.result.recipe and item.result.image_id:
+        if re.fullmatch(r"\w[\w.-]{0,127}", item.result.registry_tag or "", re.ASCII) and item.result.image_id:
             images.setdefault(item.result.image_id, []).append(item)
 
     def is_wanted(result: Result) -> bool:
@@ -75,6 +75,12 @@ def _engines(options: Options, progress: Progress) -> list[Engine]:
     return [host.runner.engine for host in hosts if host.runner]
 
 
+def _has_ours(engine: Engine, image_id: str) -> bool:
+    """A result may come from anyone, and must not name another image of this engine."""
+    image = engine.image(image_id) if re.fullmatch(r"sha256:[0-9a-f]{64}", image_id) else None
+    return bool(image and OWNER_LABEL in image.labels)
+
+
 def push(options: Options, *, progress: Progress | None = None) -> list[Pushed]:
     """To `options.registry`, from the results in the output folder. The report then gives the pull commands."""
     progress, repository = progress or Progress(), load_flags(options).registry
@@ -86,13 +92,11 @@ def push(options: Options, *, progress: Progress | None = None) -> list[Pushed]:
     for items in sorted(images, key=lambda items: (_is_verified([one.result for one in items]), items[-1].result.time)):
         newest = items[-1].result
         with trouble("Could not look for the image"):
-            engine = next((engine for engine in engines if engine.image(str(newest.image_id))), None)
+            engine = next((engine for engine in engines if _has_ours(engine, str(newest.image_id))), None)
         if not engine:
             progress.say(f"The image of {newest.id} is not on {'any host' if options.hosts else 'this engine'}.")
-        elif any(HIDDEN in line for line in newest.settings.setup):
-            raise InputError(f"A `setup` line of {newest.id} holds a credential.", "An image's history would show it.")
         elif options.unverified or _is_verified([item.result for item in items]):
-            chosen[newest.recipe] = engine, items
+            chosen[newest.registry_tag] = engine, items
         else:
             refused.append(f"{newest.id} is {newest.status}{' only on the CPU' * (newest.status in PASSING)}")
     fix = "Verify it with `gpumatrix run` on its device. --unverified pushes it, labelled so."
@@ -111,12 +115,12 @@ def push(options: Options, *, progress: Progress | None = None) -> list[Pushed]:
 def _push(registry: Registry, items: Sequence[Stored], progress: Progress) -> Pushed:
     results = [item.result for item in items]
     newest = results[-1]
-    progress.starting(str(newest.recipe))
-    contents = Contents.model_validate(newest.model_dump())
+    progress.starting(str(newest.registry_tag))
+    contents = Contents.model_validate(newest.model_dump() | {"recipe": newest.registry_tag})
     reference = registry.push(str(newest.image_id), contents, _labels(results), Log(progress))
     for item in items:
         item.note_pushed(reference)
     cells = list(dict.fromkeys(result.id for result in results))
     return Pushed(
-        pull=reference, tag=f"{registry.repository}:{newest.recipe}", verified=_is_verified(results), cells=cells
+        pull=reference, tag=f"{registry.repository}:{newest.registry_tag}", verified=_is_verified(results), cells=cells
     )

@@ -10,11 +10,11 @@ from harness.domain.host import Card
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Result
-from harness.jobs.ledger import Ledger
 from harness.jobs.plan import make_plan
 from harness.jobs.report import render_report
-from harness.jobs.stages import Stages
-from harness.jobs.walk import Walk
+from harness.jobs.running.ledger import Ledger
+from harness.jobs.running.stages import Stages
+from harness.jobs.running.walk import Walk
 from harness.matrix.load import load, load_flags
 from harness.report.site.ownership import refuse_foreign
 from harness.results.comparison import compare_results
@@ -80,11 +80,11 @@ def drive(command: str, options: Options, progress: Progress, against: Sequence[
     ledger = Ledger(stages, results_folder(options.output_folder))
     try:
         if hosts:
-            from harness.jobs.fleet import Fleet
+            from harness.jobs.running.fleet import Fleet
 
             Fleet(ledger, hosts).run()
         elif options.slurm:
-            from harness.jobs.slurm.client import Batch
+            from harness.jobs.running.slurm.client import Batch
 
             Batch(ledger, load(options).matrix.slurm).run()
         else:

@@ -10,13 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+from pydantic import TypeAdapter
 
 from harness.advice.diagnosis import read_log
 from harness.builds.cache import SCRATCH, cache_folder
 from harness.domain.cell import PLUS
 from harness.domain.credentials import known_secrets, without_credentials
 from harness.domain.errors import GpumatrixError, HostError, InputError, StackError
+from harness.domain.events import Event, Finished, Refused, Said
 from harness.domain.execution import Log
 from harness.domain.host import Card
 from harness.domain.progress import Progress
@@ -24,14 +26,15 @@ from harness.domain.result import Result
 from harness.domain.use import Asked
 from harness.inputs.models import Model
 from harness.jobs.gate import Ticket
+from harness.runners.launch import workload_files
 from harness.runners.ownership import hand_over
-from harness.runners.runner import Process, Program, Share, workload_files
+from harness.runners.runner import Process, Program, Share
 from harness.runners.signals import forwarding
 from harness.vendors import VENDORS
 
 MARK = b"\x1e"
 BLAME = {"input": InputError, "stack": StackError, "host": HostError}
-Event = dict[str, Any]
+LONGEST_LINE, MOST_WARNINGS = 1 << 20, 100
 
 
 @dataclass
@@ -49,10 +52,10 @@ class Session:
         return self.ticket.runner.place(self.shares[-1])
 
     def warn(self, text: str) -> None:
-        self.warnings.append(text)
+        self.warnings = [*self.warnings, text][:MOST_WARNINGS]
         self.progress.say(f"Warning: {text}")
 
-    def run(self, task: str, asked: Asked, model: Model, handle: Callable[[Event], None], **more: object) -> Event:
+    def run(self, task: str, asked: Asked, model: Model, handle: Callable[[Event], None], **more: object) -> Finished:
         """Hand on each event, and return the last. The first Ctrl-C asks the work to end, and the second ends it."""
         ticket, log = self.ticket, Log(Progress())
         with tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH), ignore_cleanup_errors=True) as name:
@@ -64,20 +67,20 @@ class Session:
             )
             self.progress.doing("loading torch and the model")
             with ticket.runner.start(ticket.environment, program) as process, forwarding(partial(self._stop, process)):
-                last = None
+                last: Finished | Refused | None = None
                 for event in _events(process, log):
-                    last = last or (event if event["event"] in ("finished", "refused") else None)
+                    last = last or (event if isinstance(event, Finished | Refused) else None)
                     try:
                         self._show(event, handle)
                     except OSError:  # the terminal or the pipe has gone, and the work must still be saved
                         self._stop(process)
                 code = process.wait()
-        if last and last["event"] == "finished":
+        if isinstance(last, Finished):
             return last
         if self.interrupted_at is not None and not last:
             raise KeyboardInterrupt
         raise (
-            BLAME[last["blame"]](last["cause"], last["fix"])
+            BLAME[last.blame](last.cause, last.fix)
             if last
             else _crash(code, without_credentials(log.text(), known_secrets(ticket.cell.settings.env)))
         )
@@ -112,10 +115,10 @@ class Session:
             raise KeyboardInterrupt
 
     def _show(self, event: Event, handle: Callable[[Event], None]) -> None:
-        if event["event"] == "doing":
-            self.progress.detail(event["text"])
-        elif event["event"] == "warning":
-            self.warn(event["text"])
+        if isinstance(event, Said) and event.event == "doing":
+            self.progress.detail(event.text)
+        elif isinstance(event, Said) and event.event == "warning":
+            self.warn(event.text)
         else:
             handle(event)
 
@@ -128,13 +131,13 @@ def broken_kernels(result: Result, precision: str) -> list[str]:
 
 
 def _events(process: Process, log: Log) -> Iterator[Event]:
-    rest = b""
+    rest, reader = b"", TypeAdapter[Event](Event)
     for chunk in process.output():
-        *lines, rest = (rest + chunk).split(b"\n")
+        *lines, rest = (rest[-LONGEST_LINE:] + chunk).split(b"\n")
         for line in lines:
             if line.startswith(MARK):
-                with suppress(ValueError):
-                    yield json.JSONDecoder().raw_decode(line[1:].decode(errors="replace"))[0]
+                with suppress(ValueError, RecursionError):
+                    yield reader.validate_python(json.JSONDecoder().raw_decode(line[1:].decode(errors="replace"))[0])
             elif line.strip():
                 log.write(line.decode(errors="replace") + "\n")
 

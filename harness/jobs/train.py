@@ -14,6 +14,7 @@ from filelock import Timeout
 
 from harness.builds.cache import TOKENS, cache_folder, digest, lock
 from harness.domain.errors import InputError
+from harness.domain.events import Event, Finished, Metrics, Said, Started
 from harness.domain.host import Card
 from harness.domain.options import Options
 from harness.domain.progress import Progress
@@ -21,7 +22,7 @@ from harness.domain.use import Trained, Training
 from harness.inputs.models import Model, find_model
 from harness.inputs.texts import content_key, gather
 from harness.jobs.gate import Ticket, admit
-from harness.jobs.session import Event, Session
+from harness.jobs.session import Session
 from harness.report.loss_chart import as_svg
 from harness.report.wording import rate
 from harness.results import trained
@@ -53,7 +54,9 @@ def train(
             ticket = admit(options, "train", asked.precision, progress)
             progress.starting("train")
             session = Session(ticket, _cards_that_train(ticket), asked.precision or ticket.precision, progress)
-            record = _record(paths, asked, model, session, earlier or {"run": run, "made_by": []})
+            record = _record(
+                paths, asked, model, session, earlier.run if earlier else run, earlier.made_by if earlier else []
+            )
             with _prepared(folder, is_new=not earlier):
                 tokens = session.share("tokens", text.parent, writable=True)
                 places = {
@@ -66,17 +69,17 @@ def train(
 
 
 def _record(
-    paths: list[Path], asked: Training, model: Model, session: Session, earlier: dict[str, Any]
+    paths: list[Path], asked: Training, model: Model, session: Session, run: dict[str, Any], legs: list[dict[str, Any]]
 ) -> dict[str, Any]:
     leg = session.ticket.provenance(session.precision).model_dump()
-    parent = (model.folder and trained.read_record(model.folder)) or {}
+    parent = trained.read_record(model.folder) if model.folder else None
     return {
         "format": trained.RECORD_FORMAT,
         "model": Path(asked.model).name if Path(asked.model).is_absolute() else asked.model,
-        "from_scratch": not model.files or bool(parent.get("from_scratch")),
+        "from_scratch": not model.files or bool(parent and parent.from_scratch),
         "files": [path.name for path in paths],
-        "run": earlier["run"],
-        "made_by": [*earlier["made_by"], leg | {"time": datetime.now(UTC).isoformat(timespec="seconds")}],
+        "run": run,
+        "made_by": [*legs, leg | {"time": datetime.now(UTC).isoformat(timespec="seconds")}],
     }
 
 
@@ -145,51 +148,50 @@ class Watcher:
     deadline: datetime | None = None
 
     def see(self, event: Event) -> None:
-        if event["event"] == "started":
+        if isinstance(event, Started):
             self._started(event)
-        elif event["event"] == "sample":
-            self.progress.say(f"Sample at step {event['step']}: {event['text']}")
-        elif event["event"] == "metrics":
+        elif isinstance(event, Said):
+            self.progress.say(f"Sample at step {event.step}: {event.text}")
+        elif isinstance(event, Metrics):
             self._metrics(event)
 
-    def _started(self, event: Event) -> None:
-        self.steps, minutes = event["steps"], self.asked.max_minutes
+    def _started(self, event: Started) -> None:
+        self.steps, minutes = event.steps, self.asked.max_minutes
         self.deadline = datetime.now(UTC) + timedelta(minutes=min(minutes, 1e8)) if minutes else None
-        passes = f", in {event['passes']} passes" * (event["passes"] > 1)
-        text = f"{event['tokens']:,} tokens, of which {event['held_out'] * event['length']:,} are held out."
-        text += f" Each step takes {event['rows']} sequences of {event['length']}{passes};"
-        self.progress.say(f"{text} an epoch is {event['sequences'] / event['rows']:,.1f} steps.")
-        if event["step"]:
-            is_done = event["step"] >= (self.steps or event["step"] + 1)
-            self.progress.say(f"{'This run has already reached' if is_done else 'Resuming from'} step {event['step']}.")
+        passes = f", in {event.passes} passes" * (event.passes > 1)
+        text = f"{event.tokens:,} tokens, of which {event.held_out * event.length:,} are held out."
+        text += f" Each step takes {event.rows} sequences of {event.length}{passes};"
+        self.progress.say(f"{text} an epoch is {event.sequences / event.rows:,.1f} steps.")
+        if event.step:
+            is_done = event.step >= (self.steps or event.step + 1)
+            self.progress.say(f"{'This run has already reached' if is_done else 'Resuming from'} step {event.step}.")
 
-    def _metrics(self, row: Event) -> None:
-        words = [f"step {row['step']}" + f"/{self.steps}" * bool(self.steps)]
-        if "loss" in row:
-            self.recent.append(row["seconds"])
-            limits = [statistics.median(self.recent) * (self.steps - row["step"])] if self.steps else []
+    def _metrics(self, row: Metrics) -> None:
+        words = [f"step {row.step}" + f"/{self.steps}" * bool(self.steps)]
+        if row.loss is not None:
+            self.recent.append(row.seconds)
+            limits = [statistics.median(self.recent) * (self.steps - row.step)] if self.steps else []
             limits += [(self.deadline - datetime.now(UTC)).total_seconds()] if self.deadline else []
             words += [
-                f"loss {row['loss']:.3f}",
-                f"lr {row['learning_rate']:.2e}",
-                f"{rate(row['tokens_per_second'])} tokens/s",
+                f"loss {row.loss:.3f}",
+                f"lr {row.learning_rate:.2e}",
+                f"{rate(row.tokens_per_second)} tokens/s",
             ]
             words.append(f"{timedelta(seconds=round(min(max(min(limits), 0), 1e9)))} left")
-        words += [f"held-out loss {row['held_out_loss']:.3f}"] if "held_out_loss" in row else []
-        self.progress.step("  ".join(words), "held_out_loss" in row)
+        words += [f"held-out loss {row.held_out_loss:.3f}"] if row.held_out_loss is not None else []
+        self.progress.step("  ".join(words), row.held_out_loss is not None)
 
 
-def _outcome(session: Session, folder: Path, last: Event) -> Trained:
+def _outcome(session: Session, folder: Path, last: Finished) -> Trained:
     rows = trained.read_metrics(folder)
-    newest = {name: value for row in rows for name, value in row.items()}
-    speeds = [row["tokens_per_second"] for row in rows if "tokens_per_second" in row]
+    speeds = [row.tokens_per_second for row in rows if row.tokens_per_second]
     return Trained(
         **dict(session.ticket.provenance(session.precision)),
         folder=str(folder),
-        ending=last["ending"],
-        step=last["step"],
-        loss=newest.get("loss"),
-        held_out_loss=newest.get("held_out_loss"),
+        ending=last.ending,
+        step=last.step,
+        loss=next((row.loss for row in reversed(rows) if row.loss is not None), None),
+        held_out_loss=next((row.held_out_loss for row in reversed(rows) if row.held_out_loss is not None), None),
         tokens_per_second=statistics.median(speeds) if speeds else None,
         warnings=session.warnings,
     )

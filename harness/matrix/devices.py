@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from harness.catalog.cards import canonical_name, names_card, similar_names, vendor_of
-from harness.domain.cell import ANY_DEVICE, PLUS, Device, VendorName, slug
+from harness.domain.cell import ANY_DEVICE, GPU_TOOLKITS, PLUS, Device, VendorName, slug
 from harness.domain.errors import InputError
 from harness.domain.host import Card
 from harness.matrix.schema import CardEntry, DeviceEntry
@@ -30,7 +30,7 @@ def resolve_device(
         }
         return [Device(card, vendor, entry.count, entry.driver, price=entry.price) for card, vendor in found.items()]
 
-    if name.lower() in ("gpu", "cuda", "rocm", "musa", "nvidia", "amd"):
+    if name.lower() in ("gpu", *GPU_TOOLKITS, "nvidia", "amd"):
         raise InputError(f"{place}: `{name}` is not a device's name.", "Write `auto` for every GPU on this host.")
 
     own = next((card for card in described if same_name(card.name, name)), None)

@@ -3,6 +3,7 @@
 import codecs
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -11,9 +12,13 @@ from harness.domain.errors import InputError
 Location = tuple[str | int, ...]
 
 SIZE_LIMIT_BYTES = 1 << 20
-VALUE_LIMIT = 100_000  # after aliases are expanded
+VALUE_LIMIT = 100_000  # after aliases are expanded; a long one counts once for each 100 characters
 DEPTH_LIMIT = 20
 CASED_MAPPINGS = ("env", "modes")  # their keys are the user's own words
+TOO_FAR = (
+    f"the file nests or expands too far: over {DEPTH_LIMIT} levels or {VALUE_LIMIT:,} values.",
+    "Look for an alias that repeats itself, or split the matrix.",
+)
 
 
 @dataclass
@@ -21,6 +26,12 @@ class Document:
     name: str
     data: object = None
     lines: dict[Location, int] = field(default_factory=dict)
+    size: int = 0
+
+    def grow(self, location: Location, values: int) -> None:
+        self.size += values
+        if len(location) > DEPTH_LIMIT or self.size > VALUE_LIMIT:
+            raise self.error(location, *TOO_FAR)
 
     def place(self, location: Location) -> str:
         while location and location not in self.lines:
@@ -31,15 +42,29 @@ class Document:
         return InputError(f"{self.place(location)}: {cause}", fix)
 
 
+class Loader(yaml.SafeLoader):
+    """It gives up at the limit, and not at the end of the file."""
+
+    values = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        self.values += index is not None  # a key has none
+        if self.values > VALUE_LIMIT:
+            raise OverflowError
+        return super().compose_node(parent, index)
+
+
 def read_document(path: Path) -> Document:
     text = _read_text(path)
     document = Document(str(path))
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = yaml.compose(text, Loader)
     except yaml.YAMLError as error:
         raise _syntax_error(path, text, error) from None
-    except RecursionError:
-        raise document.error((), "the file is nested too deeply.", "A matrix needs a few levels only.") from None
+    except (RecursionError, OverflowError):
+        raise document.error((), *TOO_FAR) from None
+    except ValueError:
+        raise document.error((), "an escape after a backslash names no character.", "Use single quotes.") from None
     if root is None:
         raise document.error((), "the file is empty.", "Start with a line such as `devices: [cpu, auto]`.")
     document.data = _convert(root, (), document)
@@ -82,9 +107,9 @@ def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> InputError:
 
 def _convert(node: yaml.Node, location: Location, document: Document) -> object:
     document.lines.setdefault(location, node.start_mark.line + 1)
-    if len(location) > DEPTH_LIMIT or len(document.lines) > VALUE_LIMIT:
-        raise document.error(location, "the file nests or expands too far.", "Look for an alias that repeats itself.")
+    document.grow(location, 1)
     if isinstance(node, yaml.ScalarNode):
+        document.grow(location, len(node.value) // 100)
         return None if node.tag.endswith(":null") else node.value
     if isinstance(node, yaml.SequenceNode):
         _refuse_decimal_comma(node, location, document)
@@ -109,6 +134,7 @@ def _entries(node: yaml.Node, location: Location, document: Document, depth: int
     """A mapping's keys, with those that `<<` merges in."""
     if not isinstance(node, yaml.MappingNode) or depth > DEPTH_LIMIT:
         raise document.error(location, "`<<` must name another mapping.", "Write `<<: *anchor`.")
+    document.grow(location, (1 + len(node.value)) * bool(depth))
     merged: dict[str, tuple[int, yaml.Node]] = {}
     own: dict[str, tuple[int, yaml.Node]] = {}
     for key_node, value in node.value:
@@ -117,8 +143,10 @@ def _entries(node: yaml.Node, location: Location, document: Document, depth: int
             raise InputError(f"{document.name}:{line}: a key must be a word.", "Write `key: value`.")
         if key_node.tag.endswith(":merge"):
             for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                merged = _entries(source, location, document, depth + 1) | merged
+                for key, entry in _entries(source, location, document, depth + 1).items():
+                    merged.setdefault(key, entry)
             continue
+        document.grow(location, len(key_node.value) // 100)
         key = key_node.value if location and location[-1] in CASED_MAPPINGS else key_node.value.lower()
         if key in own:
             cause = f"{document.name}:{line}: `{key}` is given twice, first on line {own[key][0]}."

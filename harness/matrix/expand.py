@@ -1,18 +1,18 @@
 """A matrix and flags to cells."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from harness.catalog.cards import architecture_of, names_card
-from harness.domain.cell import ANY_DEVICE, PLUS, Cell, Device, Stack, Toolkit, VendorName
-from harness.domain.errors import InputError
+from harness.domain.cell import ANY_DEVICE, WHEEL_TOOLKITS, Cell, Device, Stack, Toolkit, VendorName
 from harness.domain.host import Card
-from harness.domain.versions import covers
-from harness.matrix.devices import AUTO, joined, resolve_device, same_name
+from harness.matrix.devices import AUTO, resolve_device
 from harness.matrix.document import Location
 from harness.matrix.layers import Placed, apply_layers
 from harness.matrix.load import Request
-from harness.matrix.schema import Axes, DeviceEntry, Include, Layer, Match
+from harness.matrix.matching import Rules
+from harness.matrix.schema import Axes, DeviceEntry, Include, Layer
 from harness.matrix.stacks import stacks_for
 from harness.vendors import VENDORS
 
@@ -42,11 +42,17 @@ class Expansion:
     locked: Mapping[str, Stack] = field(default_factory=dict)  # by how each was asked for
     for_any_host: bool = False  # `auto` then also stands for the cards that this host lacks
 
+    @cached_property
+    def _made(self) -> Iterator[int]:
+        return itertools.count(1)
+
+    @cached_property
+    def _overrides(self) -> Rules:
+        return Rules([override.match for override in self.request.matrix.overrides], self.host)
+
     def cells(self) -> list[Cell]:
         unique: dict[str, tuple[Cell, Location]] = {}
-        for count, (cell, origin) in enumerate(self._all_cells()):
-            if count == CELL_LIMIT:
-                raise self.request.document.error((), f"this makes over {CELL_LIMIT} cells.", "Split the matrix.")
+        for cell, origin in self._all_cells():
             first, first_origin = unique.setdefault(cell.id, (cell, origin))
             if cell.asked[0] not in first.asked:
                 unique[cell.id] = replace(first, asked=first.asked + cell.asked), first_origin
@@ -61,10 +67,10 @@ class Expansion:
 
     def _all_cells(self) -> Iterator[tuple[Cell, Location]]:
         matrix, flags = self.request.matrix, self.request.flags
-        flagged = named_toolkits(flags)
+        flagged, excluding = named_toolkits(flags), Rules(matrix.exclude, self.host)
         for device, toolkit, origin in self._pairs(flagged):
             cells = list(self._cells_of(device, toolkit, []))
-            kept = [cell for cell in cells if not any(self._matches(rule, cell) for rule in matrix.exclude)]
+            kept = [cell for cell in cells if not excluding.picking(cell)]
             if flagged and flags.device:  # asked for by name, so it gets an answer
                 kept = kept or cells
             yield from ((cell, origin) for cell in kept)
@@ -106,11 +112,12 @@ class Expansion:
         top = Axes.model_construct(musa=matrix.musa) if toolkit == "musa" else matrix
         axes = overlay(top, entry or Axes(), self.request.flags)
         modes: list[str | None] = [*(entry.mode if entry and entry.mode else matrix.modes)]
-        is_open = toolkit in ("cuda", "rocm") and not getattr(axes, toolkit) and not self.installed
-        for count, (asked, stack) in enumerate(stacks_for(toolkit, axes, self.installed)):
-            if count == CELL_LIMIT:
-                raise InputError(f"The axes make over {CELL_LIMIT} stacks.", "Split the matrix.")
+        is_open = toolkit in WHEEL_TOOLKITS and not getattr(axes, toolkit) and not self.installed
+        for asked, stack in stacks_for(toolkit, axes, self.installed):
             for mode in modes or [None]:
+                if next(self._made) > CELL_LIMIT:
+                    cause = f"this makes over {CELL_LIMIT:,} cells, with those that are excluded."
+                    raise self.request.document.error((), cause, "Split the matrix.")
                 key = f"{asked}{FOR_DEVICE}{device.name} {mode or ''}".strip() if is_open else asked
                 locked = self.locked.get(key)
                 bare = Cell(device, locked or stack, mode=mode, python_is_default=not axes.python, asked=(key,))
@@ -137,29 +144,9 @@ class Expansion:
         if cell.mode:
             layers.append((("modes", cell.mode), matrix.modes[cell.mode]))
         layers += included
-        layers += [
-            (("overrides", i), rule) for i, rule in enumerate(matrix.overrides) if self._matches(rule.match, cell)
-        ]
+        layers += [(("overrides", place), matrix.overrides[place]) for place in self._overrides.picking(cell)]
         cell = apply_layers(cell, layers, self.request)
         if needed and needed.packages:  # the user's own list would have replaced them
             packages = tuple(dict.fromkeys([*needed.packages, *cell.settings.packages]))
             return replace(cell, settings=replace(cell.settings, packages=packages))
         return cell
-
-    def _matches(self, rule: Match, cell: Cell) -> bool:
-        versions = {**cell.stack.versions, "driver": cell.device.driver}
-        for name in (*Axes.model_fields, "driver"):
-            wanted, has = getattr(rule, name), versions.get(name)
-            is_build = name in ("cuda", "rocm")  # 7.2.1 has become the build for 7.2 by now
-            if wanted and not (has and any(covers(v, has) or (is_build and covers(has, v)) for v in wanted)):
-                return False
-        if (rule.mode and cell.mode not in rule.mode) or (rule.count and cell.device.count not in rule.count):
-            return False
-        return not rule.device or any(self._is_device(name, cell.device) for name in rule.device)
-
-    def _is_device(self, name: str, device: Device) -> bool:
-        if device.members or PLUS in name:  # a setting for one card, such as an override, can break the other
-            return same_name(joined(name.split(PLUS)), device.name)
-        if name.lower() == AUTO:
-            return any(card.vendor != "cpu" and same_name(card.name, device.name) for card in self.host)
-        return names_card(name, device.name, device.architecture or architecture_of(device.name))

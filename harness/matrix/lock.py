@@ -12,22 +12,24 @@ from pydantic import Field, ValidationError
 
 from harness.domain.cell import BaseImage, Cell, Pinned, Stack, Toolkit
 from harness.domain.errors import InputError
+from harness.domain.files import read_plain
 from harness.matrix.schema import Section
 
 FORMAT = 1
-NAME = "matrix.lock"
+NAME, LIMIT_BYTES = "matrix.lock", 32 << 20
 NO_FILE = "(flags)"
 # These reach the installer and the engine, so none may hold an option.
 Word = Annotated[str, Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9_.+!-]*)$")]
+Version = Annotated[str, Field(pattern=r"^([0-9]{1,5}(\.[0-9]{1,5}){0,3}|base|none|bundled)$")]
 Hash = Annotated[str, Field(pattern=r"^[a-z0-9]+:[0-9a-f]{32,128}$")]
 
 
 class LockedStack(Section):
-    python: Word
-    torch: Word
+    python: Version
+    torch: Version
     toolkit: Toolkit
-    toolkit_version: Word | None = None
-    cudnn: Word | None = None
+    toolkit_version: Version | None = None
+    cudnn: Version | None = None
 
     @property
     def stack(self) -> Stack:
@@ -105,7 +107,7 @@ def image_name(cell: Cell, file: Path | None) -> str:
 def read_lock(file: Path | None) -> Lock | None:
     path, fix = lock_path(file), "Restore it, or remove it and run `gpumatrix lock`."
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(read_plain(path, LIMIT_BYTES, follow_links=True))
         if data["format"] > FORMAT:
             raise InputError(f"{path} is from a newer gpumatrix.", "Upgrade to read it.")
         lock = Lock.model_validate(data)

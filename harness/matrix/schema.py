@@ -25,7 +25,7 @@ class AllSettings(RunSettings):
     base: v.Base | None = None
     index: v.Index | None = None
     packages: v.MaybeNone[v.Package] = []
-    setup: v.MaybeNone[v.Text] = []
+    setup: v.MaybeNone[v.Setup] = []
 
 
 class Workaround(AllSettings):
@@ -95,7 +95,7 @@ class CardEntry(Section):
     name: v.CardName
     vendor: Annotated[VendorName, BeforeValidator(_vendor)]
     architecture: v.Architecture | None = None
-    memory: str | None = None
+    memory: str | None = None  # for the reader: a cell measures what fits
 
 
 class HostEntry(Section):

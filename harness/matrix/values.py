@@ -15,6 +15,14 @@ from harness.domain.versions import line_of
 
 T = TypeVar("T")
 MOST_CARDS = 64
+LONGEST_NAME = 500  # of anything that a pattern takes apart
+# Not those that run a command, or that move the job or its files from where we look for them.
+SBATCH_OPTIONS = (
+    *("account", "qos", "wckey", "reservation", "licenses", "comment", "nice", "begin", "deadline", "dependency"),
+    *("constraint", "prefer", "nodelist", "exclude", "exclusive", "oversubscribe", "time-min", "tmp", "hint"),
+    *("cpus-per-task", "cpus-per-gpu", "threads-per-core", "mem", "mem-per-cpu", "mem-per-gpu"),
+    *("gres-flags", "gpu-freq", "cpu-freq", "mail-type", "mail-user"),
+)
 
 
 def _listed(value: object) -> object:
@@ -23,9 +31,15 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+def _short(text: str) -> str:
+    if len(text) > LONGEST_NAME:
+        raise ValueError(f"`{text[:30]}...` is over {LONGEST_NAME} characters long.", "Check its quotes and commas.")
+    return text
+
+
 def _version(example: str, prefix: str = "v", word: str | None = None, most: int = 3) -> Callable[[str], str]:
     def check(text: str) -> str:
-        text = text.strip().lower()
+        text = _short(text).strip().lower()
         number = re.sub(rf"^({prefix})[ -]?", "", text)
         if text == word or re.fullmatch(rf"[0-9]{{1,5}}(\.[0-9]{{1,5}}){{0,{most - 1}}}", number):
             return word if word and text == word else number
@@ -68,14 +82,15 @@ def _together(value: object) -> object:
 
 
 def _cards(text: str) -> str:
-    names = re.split(r"(?i) \+ |(?<!max) *\+ *(?=[a-z])", text)  # not in Ryzen AI Max+
+    words = " ".join(text.split())
+    names = re.split(r"(?i) \+ |(?<!max) ?\+ ?(?=[a-z])", words)  # not in Ryzen AI Max+
     if len(names) > MOST_CARDS:
         raise ValueError(f"these are {len(names)} cards.", f"A cell may have {MOST_CARDS}.")
-    return PLUS.join(_card(plain_name(name)) for name in names)
+    return PLUS.join(_card(plain_name(_short(name))) for name in names)
 
 
 def _architecture(text: str) -> str:
-    text = re.sub(r"(?i)^mp_?(\d)(\d)$", r"\1.\2", plain_name(text))
+    text = re.sub(r"(?i)^mp_?(\d)(\d)$", r"\1.\2", plain_name(_short(text)))
     found = text if re.fullmatch(r"[0-9]{1,2}\.[0-9]", text) else named_architecture(text)
     if not found:
         raise ValueError(f"`{text}` is not an architecture.", "Write one such as 8.9, sm_89, gfx1100 or mp_22.")
@@ -90,12 +105,37 @@ def _label(text: str) -> str:
 
 def _package(text: str) -> str:
     try:
+        if not re.fullmatch(r"[ -\[\]-~]+", _short(text)):  # a marker's escapes could start a line for the installer
+            raise InvalidRequirement
         requirement = Requirement(text)
     except InvalidRequirement:
         raise ValueError(f"{text!r} is not a package.", "Write a name, or one like numpy==1.26.4.") from None
     if requirement.url:
         raise ValueError(f"{requirement.name} is given by address.", "Use pip's find-links setting, or `setup`.")
+    if "'" in text and '"' in text:
+        raise ValueError(f"{text!r} mixes its quotes.", "Use one kind.")
     return str(requirement)
+
+
+def _index(text: str) -> str:
+    """To uv, a space starts another index, and `name=` before one lends it that name's password."""
+    if not re.fullmatch(r"(?i:https?|file)://[!-~]+" if "://" in text else r"[^\s-][^\x00-\x1f]*", text):
+        raise ValueError(f"{text!r} is not an index.", "Give one https:// address, or a folder of wheels.")
+    return text
+
+
+def _setup(text: str) -> str:
+    if without_credentials(text) != text:
+        fix = "Fetch it through `packages`, or put it in a `base` image. If it is none, give it another name."
+        raise ValueError("this `setup` line seems to hold a credential, which the image's history would keep.", fix)
+    return text
+
+
+def _sbatch_option(text: str) -> str:
+    if not (found := re.fullmatch(r"--([a-z-]+)(=[ -~]+)?", text)) or found[1] not in SBATCH_OPTIONS:
+        fix = f"Write one such as --mem=16G. These are passed on: {', '.join(sorted(SBATCH_OPTIONS))}."
+        raise ValueError(f"{text!r} is not an option of sbatch that a matrix may give.", fix)
+    return text
 
 
 def _dtype(text: str) -> str:
@@ -181,21 +221,20 @@ EngineAddress = Annotated[str, AfterValidator(_engine)]
 SlurmName = Annotated[
     str, AfterValidator(_matching(r"\w[\w.,+-]*", "a name in Slurm", "Write it as `sinfo -o '%P %G'` does."))
 ]
-SlurmOption = Annotated[
-    str, AfterValidator(_matching(r"--[a-z][a-z-]+(=[ -~]+)?", "an option of sbatch", "Write one such as --mem=16G."))
-]
+SlurmOption = Annotated[str, AfterValidator(_sbatch_option)]
 Count = Annotated[int, Field(ge=1, le=MOST_CARDS)]
 CardName = Annotated[str, AfterValidator(_card)]
 CardNames = Annotated[str, BeforeValidator(_together), AfterValidator(_cards)]
 Variable = Annotated[
     str, AfterValidator(_matching(r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and underscores."))
 ]
-Text = Annotated[str, AfterValidator(_matching(r"[^\x00]*", "plain text", "Remove the control character."))]
+Text = Annotated[
+    str, AfterValidator(_matching(r"[^\x00\ud800-\udfff]*", "plain text", "Remove the control character."))
+]
 ImageName = Annotated[
     str, AfterValidator(_matching(IMAGE_NAME, "an image's name", "Write one such as python:3.11-slim."))
 ]
 # A placeholder may be planned; it is refused when its image is built.
 Base = Annotated[str, AfterValidator(_matching(r"[ -~]+", "an image's name", "Write one such as python:3.11-slim."))]
-Index = Annotated[
-    str, AfterValidator(_matching(r"[^\s-][^\n\r\x00]*", "an index", "Give its address, or a folder of wheels."))
-]
+Index = Annotated[str, AfterValidator(_index)]
+Setup = Annotated[Text, AfterValidator(_setup)]

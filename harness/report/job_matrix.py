@@ -3,13 +3,13 @@
 import json
 from collections.abc import Sequence
 
-from harness.domain.cell import ANY_DEVICE
+from harness.domain.cell import ANY_DEVICE, LABELS
 from harness.domain.errors import InputError
 from harness.domain.progress import Progress
 from harness.domain.result import PlannedCell
 
 MOST_JOBS = 256  # GitHub's limit for one matrix
-KEYS = {"id", "device", "count", "driver", "mode", "python", "torch", "cuda", "cudnn", "rocm", "musa", "prediction"}
+KEYS = {"id", "device", "count", "driver", "mode", *LABELS, "prediction"}
 
 
 def _only(cell: PlannedCell) -> str:

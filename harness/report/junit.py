@@ -6,9 +6,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from harness.domain.comparison import Gate
 from harness.domain.execution import plain
-from harness.domain.result import PASSING, Result
+from harness.domain.result import Result
 from harness.report.wording import STATUSES, rate, subject, what_changed
-from harness.results.verdict import exit_code
+from harness.results.exit_codes import exit_code, fails
 
 COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -27,12 +27,9 @@ def _case(suite: Element, group: str, name: str, kind: str | None, text: str, se
 
 def _kind(result: Result, strict: bool) -> str | None:
     """As the exit code has it."""
-    if result.expect == "fail" and result.status in ("fail", "incompatible"):
+    if result.is_excused:
         return "skipped"
-    is_lax = result.status in ("partial", "untested", "incompatible") or (
-        result.expect == "fail" and result.status in PASSING
-    )
-    if result.status == "fail" or (strict and is_lax):
+    if fails(result, strict):
         return "failure"
     return {"error": "error", "untested": "skipped", "incompatible": "skipped"}.get(result.status)
 

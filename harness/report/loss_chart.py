@@ -3,9 +3,10 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from jinja2 import Environment, PackageLoader
+
+from harness.domain.events import Metrics
 
 Point = tuple[float, float]
 SERIES = ("loss", "held_out_loss")
@@ -19,14 +20,15 @@ class Chart:
     highest: float
 
     @classmethod
-    def of(cls, rows: Sequence[Mapping[str, Any]], most_points: int) -> "Chart | None":
+    def of(cls, rows: Sequence[Metrics], most_points: int) -> "Chart | None":
         series = {
-            name: _thinned([(row["step"], row[name]) for row in rows if name in row], most_points) for name in SERIES
+            name: _thinned([(row.step, y) for row in rows if (y := getattr(row, name)) is not None], most_points)
+            for name in SERIES
         }
         if not series["loss"]:
             return None
-        values, last = [value for points in series.values() for _, value in points], max(row["step"] for row in rows)
-        low, high = min(values), max(max(values), min(values) + 0.01)
+        values, last = [value for points in series.values() for _, value in points], max(1, *(row.step for row in rows))
+        low, high = min(values), max(max(values), min(values) + 0.01, min(values) * 1.001, min(values) / 1.001)
         scaled = {name: [(x / last, (y - low) / (high - low)) for x, y in points] for name, points in series.items()}
         return cls(scaled, last, low, high)
 
@@ -37,13 +39,13 @@ def _thinned(points: list[Point], most: int) -> list[Point]:
     return [(statistics.fmean(x for x, _ in group), statistics.fmean(y for _, y in group)) for group in groups]
 
 
-def as_svg(rows: Sequence[Mapping[str, Any]]) -> str | None:
+def as_svg(rows: Sequence[Metrics]) -> str | None:
     chart = Chart.of(rows, 400)
     templates = Environment(loader=PackageLoader("harness.report"), trim_blocks=True, lstrip_blocks=True)
     return templates.get_template("loss.svg.j2").render(chart=chart) if chart else None
 
 
-def as_text(rows: Sequence[Mapping[str, Any]], width: int = 60, height: int = 10) -> str:
+def as_text(rows: Sequence[Metrics], width: int = 60, height: int = 10) -> str:
     chart = Chart.of(rows, width)
     if not chart:
         return ""

@@ -30,7 +30,7 @@ def _cells(results: Sequence[Result]) -> list[str]:
     rows = []
     for result in sorted(results, key=lambda one: one.status not in ("fail", "error")):
         speeds = {one.name: rate(one.tokens_per_second) for one in result.benchmarks}
-        expected = " (expected)" * (result.expect == "fail" and result.status in ("fail", "incompatible"))
+        expected = " (expected)" * (result.is_excused)
         notes = [f"{one.cause} Fix: {one.fix}" for one in result.findings[:1]] or [result.workaround or ""]
         status = f"{text(STATUSES[result.status].sign)} {result.status}{expected}"
         rows.append([text(result.id), status, *(speeds.get(name, "") for name in SPEEDS), text(notes[0])])

@@ -17,7 +17,8 @@ PUBLIC = (
 )
 PRIVATE_ENDINGS = (".internal", ".local", ".localdomain", ".lan", ".corp", ".home", ".intranet", ".arpa", ".svc")
 URL = re.compile(
-    r"""\b[a-z][a-z0-9+]{1,15}://(?:[^/\s]{1,2000}@)?(?P<host>\[[0-9a-f:]+\]|[\w.-]*)[^\s'"`<>()]*(?<![.,:;\]])""",
+    r"""\b[a-z][a-z0-9+]{1,15}://(?:[^/\s]{1,2000}@)?(?P<host>\[[0-9a-f:]+\]|(?:[\w.-]*[\w-])?)"""
+    r"""[^\s'"`<>()]*(?<![.,:;\]])""",
     re.IGNORECASE,
 )
 # A name without a scheme counts only after words that announce one.

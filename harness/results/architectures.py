@@ -7,7 +7,7 @@ from harness.advice.question import Question
 from harness.advice.rules.amd import workaround_for
 from harness.advice.snippets import flow
 from harness.catalog import cuda, rocm
-from harness.domain.cell import NO_TORCH
+from harness.domain.cell import NO_TORCH, WHEEL_TOOLKITS
 from harness.domain.result import Check, Finding
 from harness.results.verdict import Verdict
 
@@ -17,7 +17,7 @@ CHECK = "architectures"
 def with_architectures(built: Verdict, forecast: Forecast, code: list[str] | None) -> Verdict:
     """Only for `build`: where there is a card, its kernels decide."""
     question = forecast.question
-    if built.status != "built" or not question.chips or question.stack.toolkit not in ("cuda", "rocm"):
+    if built.status != "built" or not question.chips or question.stack.toolkit not in WHEEL_TOOLKITS:
         return built
     if question.stack.torch == NO_TORCH:
         return built

@@ -37,7 +37,7 @@ class Pair:
         """The cell's own row only where it has news, or where there is no other."""
         base, new = self.base, self.new
         verdict, reason = judge_status(base, new)
-        is_excused = new.expect == "fail" and new.status in ("fail", "incompatible")
+        is_excused = new.is_excused
         own = Comparison(
             cell=new.id,
             verdict=verdict,

@@ -5,14 +5,16 @@ import statistics
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
 
 from harness.domain.cell import PLUS
+from harness.domain.execution import plain
 from harness.domain.result import Benchmark, CardState, Check, Record, Soak, SoakRound
 
 NO_OUTCOME = "pytest stopped before this check had an outcome"
+LONGEST_TEXT, MOST_FIGURES = 10_000, 200
 LIMITS = {"matmul_flops_per_second", "bandwidth_bytes_per_second", "limit_tokens_per_second", "bound"}
 ROUNDS = TypeAdapter(Annotated[list[Annotated[float, Field(gt=0, allow_inf_nan=False)]], Field(min_length=2)])
 
@@ -87,13 +89,21 @@ def over_processes(processes: list[list[Benchmark]], probed: Sequence[Benchmark]
     return merged
 
 
+def _tamed(value: Any) -> Any:
+    """Without control sequences, or half a character as a file's name may hold, which no result could store."""
+    if isinstance(value, dict):
+        return {_tamed(key): _tamed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_tamed, value))
+    return plain(value[:LONGEST_TEXT]).encode(errors="replace").decode() if isinstance(value, str) else value
+
+
 def read_evidence(events: str) -> Evidence:
     evidence, names = Evidence(), dict[object, str]()
-    for line in events.splitlines():
+    for line in events.split("\n"):
         # A crash can cut a line short. Dropping one never helps a cell: the verdict needs each check to be there.
-        with suppress(ValueError, KeyError, TypeError, RecursionError):
-            # A file's name may hold half a character, which no result could store.
-            event = json.loads(json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace"))
+        with suppress(ValueError, KeyError, TypeError, RecursionError, ArithmeticError):
+            event = _tamed(json.loads(line))
             match event["event"]:
                 case "started" | "closed":
                     if evidence.running:
@@ -104,8 +114,9 @@ def read_evidence(events: str) -> Evidence:
                     evidence.by_file.setdefault(str(event.get("file")), []).append(evidence.checks[-1])
                     evidence.running = None
                 case "facts":
-                    evidence.facts = Facts.model_validate(evidence.facts.model_dump() | event)
-                case "benchmark":
+                    told = Facts.model_validate(event)
+                    evidence.facts = evidence.facts.model_copy(update=told.model_dump(exclude_unset=True))
+                case "benchmark" if len(evidence.benchmarks) < MOST_FIGURES:
                     rounds = ROUNDS.validate_python(event["seconds"])
                     figures = {
                         "seconds": [rounds],
@@ -114,7 +125,7 @@ def read_evidence(events: str) -> Evidence:
                     }
                     benchmark = with_scaling(Benchmark.model_validate(event | figures), evidence.benchmarks)
                     evidence.benchmarks.append(with_share(benchmark))
-                case "claims":
+                case "claims" if len(names) < MOST_FIGURES:
                     names[event["card"]] = str(event["name"])
                     evidence.facts = evidence.facts.model_copy(update={"device_name": PLUS.join(names.values())})
                 case "round":

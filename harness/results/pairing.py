@@ -1,7 +1,10 @@
 """Which cell of a baseline stands against which new one, and what differs between them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 
 from harness.domain.cell import LABELS
 from harness.domain.result import EVIDENCE, Result, StoredSettings
@@ -36,22 +39,35 @@ class Traits:
 
     def distance(self, other: "Traits") -> tuple[object, ...]:
         """Among equals, steps forward and then the oldest pair first, so a matrix that moves on keeps its order."""
-        apart = [*_differences(self.versions, other.versions), *_settings_changed(self.settings, other.settings)]
-        ages = [[parts(one.versions.get(name, "")) for name in LABELS] for one in (self, other)]
-        return self.labels != other.labels, self.is_idle != other.is_idle, len(apart), ages[1] < ages[0], ages
+        apart = len({name for name, _ in self._facts ^ other._facts})
+        ages = self._age, other._age
+        return self.labels != other.labels, self.is_idle != other.is_idle, apart, other._age < self._age, ages
+
+    @cached_property
+    def _facts(self) -> set[tuple[object, object]]:
+        kinds = (self.versions, self.settings.env, _flat(self.settings))
+        return {((kind, name), value) for kind, values in enumerate(kinds) for name, value in values.items()}
+
+    @cached_property
+    def _age(self) -> list[tuple[int, ...]]:
+        return [parts(self.versions.get(name, "")) for name in LABELS]
 
 
 def pair_ids(base: Mapping[str, Traits], new: Mapping[str, Traits], unselected: Collection[str]) -> dict[str, str]:
     """From new ids to the baseline's: the same id, else the nearest of those left over."""
     pairs = {name: name for name in new if name in base}
-    left = [name for name in base if name not in new and name not in unselected]
-    added = [name for name in new if name not in base]
-    near = sorted((base[b].distance(new[n]), b, n) for b in left for n in added if base[b].may_become(new[n]))
-    taken = set[str]()
-    for _, old, young in near:
-        if young not in pairs and old not in taken:
-            pairs[young] = old
-            taken.add(old)
+    left = {name: traits for name, traits in base.items() if name not in new and name not in unselected}
+    # Cells of one mode and name are nearest, so the many can be paired in small groups, and then the few others.
+    for group_of in (attrgetter("device", "labels"), attrgetter("device")):
+        groups = defaultdict[object, list[str]](list)
+        for name, traits in left.items():
+            groups[group_of(traits)].append(name)
+        added = {name: traits for name, traits in new.items() if name not in pairs}
+        rivals = ((old, young) for young, traits in added.items() for old in groups[group_of(traits)])
+        for _, old, young in sorted((base[b].distance(new[n]), b, n) for b, n in rivals if base[b].may_become(new[n])):
+            if young not in pairs and old in left:
+                pairs[young] = old
+                del left[old]
     return pairs
 
 
@@ -111,11 +127,12 @@ def _differences(before: Mapping[str, object], after: Mapping[str, object]) -> I
 
 def _settings_changed(before: StoredSettings, after: StoredSettings) -> Iterator[str]:
     yield from (f"variable {text}" for text in _differences(before.env, after.env))
-    plain = [
-        {name: ", ".join(value) if isinstance(value, list) else value for name, value in settings if value}
-        for settings in (one.model_copy(update={"env": {}}) for one in (before, after))
-    ]
-    yield from (f"setting {text}" for text in _differences(*plain))
+    yield from (f"setting {text}" for text in _differences(_flat(before), _flat(after)))
+
+
+def _flat(settings: StoredSettings) -> dict[str, object]:
+    given = {name: value for name, value in settings if value and name != "env"}
+    return {name: ", ".join(value) if isinstance(value, list) else value for name, value in given.items()}
 
 
 def _stack(result: Result, other: Result) -> dict[str, object]:

@@ -16,11 +16,6 @@ def first_cause(result: Result) -> str:
     return result.findings[0].cause if result.findings else ""
 
 
-def _is_mended(result: Result) -> bool:
-    """By --try-fixes: as written, it fails."""
-    return bool(result.workaround) and result.status in PASSING and any(one.matrix for one in result.findings[:1])
-
-
 def _worse_checks(base: Result, new: Result) -> list[str]:
     """A skip proves nothing on another device, and other settings ask for other checks."""
     now, is_alike = {check.name: check for check in new.checks}, not unlike(base, new)
@@ -48,7 +43,7 @@ def judge_status(base: Result, new: Result) -> tuple[Change, str]:
         return "not-comparable", f"{now} The baseline never ran on the device. {first_cause(new)}"
     if was_sound and new.status in ("fail", "incompatible"):
         return "regressed", f"{now} {first_cause(new)}"
-    if was_sound and _is_mended(new) and not _is_mended(base):
+    if was_sound and new.is_mended and not base.is_mended:
         return "regressed", first_cause(new)
     if worse := _worse_checks(base, new):
         more = f"; and {len(worse) - NAMED} more" * (len(worse) > NAMED)

@@ -12,10 +12,12 @@ from pathlib import Path
 
 from harness.domain.cell import IMAGE_NAME
 from harness.domain.errors import HostError, InputError
+from harness.domain.files import read_plain
 from harness.domain.progress import Progress
 from harness.domain.result import FORMAT, Result
 
 PUSHED = ".pushed"
+LIMIT_BYTES = 32 << 20  # of a result, and of its log
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,15 @@ class Stored:
     path: Path
 
     def log(self) -> str:
-        path = self.path.with_suffix(".log")
-        return path.read_text(encoding="utf-8", errors="replace") if path.is_file() and not path.is_symlink() else ""
+        with suppress(OSError):
+            return read_plain(self.path.with_suffix(".log"), LIMIT_BYTES).decode(errors="replace").replace("\r\n", "\n")
+        return ""
 
     def pushed(self) -> str | None:
         """Where `push` has put its image. That is a file of its own, since a result is never rewritten."""
-        with suppress(OSError, ValueError), self.path.with_suffix(PUSHED).open(encoding="ascii") as file:
-            return text if is_by_digest(text := file.read(500).strip()) else None
+        with suppress(OSError, ValueError):
+            text = read_plain(self.path.with_suffix(PUSHED), 500).decode("ascii").strip()
+            return text if is_by_digest(text) else None
         return None
 
     def note_pushed(self, reference: str) -> None:
@@ -97,13 +101,15 @@ class Unreadable(Exception):
 
 def read_result(path: Path) -> Result:
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(read_plain(path, LIMIT_BYTES, follow_links=True))
         if data["format"] > FORMAT:
             raise Unreadable("it is from a newer gpumatrix. Upgrade to read it.")
         result = Result.model_validate(data)
         result.model_dump_json()  # half a character passes validation, and cannot be written
         return result.model_copy(update={"time": result.time.astimezone(UTC)})
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, OverflowError):
+    except OSError as error:
+        raise Unreadable(f"{error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, RuntimeError, OverflowError):
         raise Unreadable("it is damaged, or not a result.") from None
 
 

@@ -1,17 +1,23 @@
 """The folder of a training run, from the host's side: whose it is, and its metrics."""
 
 import json
+import os
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from harness.domain.errors import InputError
+from harness.domain.events import Metrics
+from harness.domain.files import open_plain, read_plain
+from harness.domain.result import Record
 from harness.domain.use import Training
 from harness.inputs.models import TOKENIZER, WEIGHTS
 
 RECORD, CHECKPOINT, METRICS, CHART = "gpumatrix.json", "checkpoint.safetensors", "metrics.jsonl", "loss.svg"
 RECORD_FORMAT = 1
+RECORD_LIMIT_BYTES, METRICS_LIMIT_BYTES = 16 << 20, 128 << 20
 # These may change when a run is resumed. The text's key stands for how the text is read.
 FREE = {"steps", "epochs", "max_minutes", "save_every", "evaluate_every", "generate_every", "precision", "model"}
 FREE |= {"line_by_line", "column", "encoding"}
@@ -23,16 +29,33 @@ def identity(asked: Training, text_key: str, model_key: str) -> dict[str, Any]:
     return {"text": text_key, "model": model_key, **asked.model_dump(exclude=FREE)}
 
 
-def read_record(folder: Path) -> dict[str, Any] | None:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        record = dict(json.loads((folder / RECORD).read_bytes()))
+class Plan(Record):
+    rows: int
+    learning_rate: float
+    length: int
+    warm_up: int
+
+
+class RunRecord(Record):
+    """What the host reads of gpumatrix.json. A container wrote it."""
+
+    run: dict[str, Any]
+    plan: Plan
+    made_by: list[dict[str, Any]]
+    warnings: list[str]
+    from_scratch: bool = False
+
+
+def read_record(folder: Path) -> RunRecord | None:
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        record = json.loads(read_plain(folder / RECORD, RECORD_LIMIT_BYTES))
         if record["format"] > RECORD_FORMAT:
             raise InputError(f"{folder} is from a newer gpumatrix.", "Upgrade to use it.")
-        return record if {"run", "plan", "made_by", "warnings"} <= set(record) else None
+        return RunRecord.model_validate(record)
     return None
 
 
-def claim(folder: Path, run: Mapping[str, Any]) -> dict[str, Any] | None:
+def claim(folder: Path, run: Mapping[str, Any]) -> RunRecord | None:
     """The record of the run to resume, or None for a new one. It changes nothing."""
     if file := next((path for path in (folder, *folder.parents) if path.is_file()), None):
         raise InputError(f"--save-to: {file} is a file.", "Name a folder.")
@@ -46,17 +69,19 @@ def claim(folder: Path, run: Mapping[str, Any]) -> dict[str, Any] | None:
     if not (folder / CHECKPOINT).exists():
         raise InputError(f"{folder} holds a model without its checkpoint, so it was left as it is.", ELSEWHERE)
     # How a batch is cut into passes does not change the run.
-    is_same_batch = (run["batch_size"] or 0) * (run["accumulation"] or 1) == record["plan"]["rows"]
+    is_same_batch = (run["batch_size"] or 0) * (run["accumulation"] or 1) == record.plan.rows
     ignored = ["batch_size", "accumulation"] * is_same_batch
-    ignored += [name for name, ours in RESOLVED.items() if run[name] == record["plan"][ours]]  # a default, spelt out
+    ignored += [
+        name for name, ours in RESOLVED.items() if run[name] == getattr(record.plan, ours)
+    ]  # a default, spelt out
     differences = [
-        _difference(name, record["run"].get(name), value)
+        _difference(name, record.run.get(name), value)
         for name, value in run.items()
-        if record["run"].get(name) != value and name not in ignored
+        if record.run.get(name) != value and name not in ignored
     ]
     if differences:
         if any(text.startswith(("--batch-size", "--accumulation")) for text in differences):
-            differences.append(f"to resume, --batch-size times --accumulation must be {record['plan']['rows']}")
+            differences.append(f"to resume, --batch-size times --accumulation must be {record.plan.rows}")
         raise InputError(
             f"{folder} holds a different run, so it was left as it is: {'; '.join(differences)}.", ELSEWHERE
         )
@@ -76,10 +101,12 @@ def clear_false_start(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def read_metrics(folder: Path) -> list[dict[str, Any]]:
+def read_metrics(folder: Path) -> list[Metrics]:
+    """Of a run of over half a million steps, the end."""
     rows = []
-    with suppress(FileNotFoundError), (folder / METRICS).open("rb") as file:
-        for line in file:
+    with suppress(OSError), open_plain(folder / METRICS) as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - METRICS_LIMIT_BYTES, 0))
+        for line in islice(file, METRICS_LIMIT_BYTES // 200):
             with suppress(ValueError):  # cut short by a kill
-                rows.append(json.loads(line))
+                rows.append(Metrics.model_validate_json(line))
     return rows

@@ -1,6 +1,5 @@
-"""From a run's evidence to a status, and from statuses to an exit code."""
+"""From a run's evidence to a status."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 
@@ -8,17 +7,21 @@ from harness.advice.clues import Clues
 from harness.advice.diagnosis import NO_CLUES, host_trouble
 from harness.domain.cell import NO_TORCH, Cell
 from harness.domain.execution import Execution
-from harness.domain.result import PASSING, Benchmark, Check, Finding, Result, Status
+from harness.domain.result import Benchmark, Check, Finding, Status
 from harness.domain.versions import parts
 from harness.results.evidence import Evidence
 from harness.results.findings import findings_of
-from harness.runners.runner import Launch
+from harness.runners.launch import Launch
 
 # Green needs these to have passed, not merely nothing to have failed.
 FOR_BUILT = ("import", "libraries")
 ANSWERS = ("logits", "loss", "gradients", "training", "generation", "cache", "batch", "attention", "convolution")
-SIGNALS = {132: "an illegal instruction", 134: "an abort", 135: "a bus error", 139: "a segmentation fault"}
-STOPPED_FROM_OUTSIDE = (129, 130, 137, 143)
+CRASHES = {
+    **{132: "an illegal instruction", 134: "an abort", 135: "a bus error", 136: "an arithmetic fault"},
+    **{139: "a segmentation fault", 0xC0000005: "an access violation", 0xC000001D: "an illegal instruction"},
+    0xC0000409: "an abort",
+}
+FROM_OUTSIDE = {129: 1, 130: 2, 137: 9, 143: 15, 0xC000013A: 2}  # to the signal
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def judge(launch: Launch, execution: Execution, evidence: Evidence, clues: Clues
     if not evidence.done or execution.exit_code:
         last = f"after {checks[-1].name}" if checks else "start"
         name, message = evidence.running or last, _ending(cell, execution)
-        never_started = name == "start" and execution.exit_code not in SIGNALS
+        never_started = name == "start" and execution.exit_code not in CRASHES
         checks.append(Check(name=name, outcome="skipped" if never_started else "failed", message=message))
         if never_started:
             troubles.append((name, message, "The workload did not start; the log says why."))
@@ -108,25 +111,8 @@ def _skipped_files(launch: Launch, evidence: Evidence) -> list[tuple[str, str, s
 def _ending(cell: Cell, execution: Execution) -> str:
     if execution.timed_out:
         return f"still running at the time limit of {cell.settings.timeout:g} s"
-    if execution.exit_code in STOPPED_FROM_OUTSIDE:
-        return f"the process was stopped from outside (signal {execution.exit_code - 128})"
-    if execution.exit_code in SIGNALS:
-        return f"the process died of {SIGNALS[execution.exit_code]}"
+    if execution.exit_code in FROM_OUTSIDE:
+        return f"the process was stopped from outside (signal {FROM_OUTSIDE[execution.exit_code]})"
+    if execution.exit_code in CRASHES:
+        return f"the process died of {CRASHES[execution.exit_code]}"
     return f"the process ended early, with exit code {execution.exit_code}"
-
-
-def exit_code(results: Sequence[Result], strict: bool = False, is_shard: bool = False) -> int:
-    """0, 1 or 3, as docs/commands.md gives them."""
-    if is_shard and not (strict and results) and all(result.status == "incompatible" for result in results):
-        return 0  # the others have the cells that can run
-    bad: tuple[Status, ...] = ("fail", "incompatible")
-    excused = [result for result in results if result.expect == "fail" and result.status in bad]
-    statuses = [result.status for result in results if result not in excused]
-    if "fail" in statuses or (statuses and {result.status for result in results} == {"incompatible"}):
-        return 1
-    surprise = any(result.expect == "fail" and result.status in PASSING for result in results)
-    if strict and (surprise or {"partial", "untested", "incompatible"} & set(statuses)):
-        return 1
-    tested = {*PASSING, "built"} & set(statuses) or any(result.status == "fail" for result in excused)
-    nothing_left = bool(excused) and not statuses
-    return 0 if "error" not in statuses and (tested or nothing_left) else 3

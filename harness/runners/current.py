@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from harness.builds.cache import digest
-from harness.domain.cell import BUNDLED, FROM_BASE, NO_TORCH, Cell, Pinned
+from harness.domain.cell import BUNDLED, FROM_BASE, NO_TORCH, WHEEL_TOOLKITS, Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
 from harness.domain.versions import covers
@@ -34,7 +34,7 @@ class CurrentRunner(OnHost):
             raise HostError(f"This interpreter lacks {wanted}.", f"Run `pip install {wanted}`, or use --runner venv.")
         stack = cell.stack
         # MUSA, and a cuDNN that no wheel brought, are left to the run: only the loaded library can tell.
-        versions = {name: stack.versions.get(name) for name in ("python", "torch", "cuda", "rocm")}
+        versions = {name: stack.versions.get(name) for name in ("python", "torch", *WHEEL_TOOLKITS)}
         differs = any(
             v and v != FROM_BASE and not covers(installed.versions.get(name, "?"), v) for name, v in versions.items()
         )

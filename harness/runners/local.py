@@ -16,8 +16,9 @@ from harness.domain.cell import Cell
 from harness.domain.crew import stoppable
 from harness.domain.errors import HostError
 from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
+from harness.domain.files import open_plain
 from harness.domain.host import Card
-from harness.runners.runner import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch
+from harness.runners.launch import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch
 from harness.vendors import VENDORS
 
 # Exported in a shell, these would change a cell's answer without showing in its result.
@@ -66,7 +67,7 @@ def execute_locally(python: str, inherited: Mapping[str, str], launch: Launch, l
         start = time.monotonic()
         code = run_logged([python, *COMMAND], log, timeout + GRACE_SECONDS, cwd=folder, env=env)
         events = b""
-        with suppress(FileNotFoundError), (folder / "events.jsonl").open("rb") as file:
+        with suppress(OSError), open_plain(folder / "events.jsonl") as file:
             events = file.read(EVENTS_LIMIT_BYTES)
         return Execution(code, time.monotonic() - start >= timeout, events.decode(errors="replace"))
 
@@ -105,6 +106,8 @@ def run_logged(command: list[str], log: Log, limit: float, cwd: Path, env: Mappi
 def end(process: subprocess.Popen[bytes]) -> None:
     """With whatever it started."""
     if sys.platform == "win32":
+        if process.poll() is None:  # or its number may be another's by now
+            subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True, check=False)
         process.kill()
     else:
         with suppress(ProcessLookupError, PermissionError):

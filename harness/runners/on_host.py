@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.domain.execution import Execution, Log
+from harness.runners.launch import WORKLOAD_ENV, Launch
 from harness.runners.local import cell_variables, end, execute_locally, exit_code, tuning
-from harness.runners.runner import WORKLOAD_ENV, Environment, Launch, Process, Program, Share
+from harness.runners.runner import Environment, Process, Program, Share
 from harness.runners.signals import forwarding
 from harness.vendors.witness import METHOD, machine_rate
 

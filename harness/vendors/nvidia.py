@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from harness.domain.host import Card, PassThrough, Reading, Usage, this_system
-from harness.vendors.vendor import HERE, FromInside, Machine, Vendor, tool_complaint
+from harness.vendors.vendor import HERE, FromInside, Machine, Vendor, tool_complaint, tool_output
 
 IN_BUS_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # as the driver counts; CUDA's own order is the fastest first
 THROTTLES = {"SwPowerCap": "power", "HwPowerBrakeSlowdown": "power", "HwSlowdown": "hardware slowdown"}
@@ -96,7 +96,11 @@ def usage(card: Card) -> Usage:
             with suppress(pynvml.NVMLError):
                 busy_share = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
             if this_system() != "windows":  # there every program with a window counts
-                processes = len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
+                try:
+                    processes = len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
+                except pynvml.NVMLError_FunctionNotFound:  # the binding asks only in the way of newer drivers
+                    query = ("--query-compute-apps=pid", "--format=csv,noheader", f"--id={card.index}")
+                    processes = len(tool_output("nvidia-smi", *query).split())
         finally:
             pynvml.nvmlShutdown()
     return Usage(busy_share, processes)

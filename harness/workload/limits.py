@@ -11,7 +11,7 @@ from typing import Callable
 
 import torch
 
-from .backends.base import DTYPES, Backend
+from .backends.base import DTYPES, Backend, is_out_of_memory
 from .model import Config
 
 PROBE_SECONDS, FRESH_SECONDS = 0.05, 1.0
@@ -80,7 +80,7 @@ class Probe:
                 values.sum()  # a first call also loads the kernel
                 self.last = [Reading(rate, READ_BYTES / self._seconds(values.sum, PROBE_SECONDS))]
             except RuntimeError as error:
-                if "out of memory" not in str(error):
+                if not is_out_of_memory(error):
                     raise
                 self.last = []
             self.taken_at = time.monotonic()

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from .attention import kernel_for
-from .backends.base import DTYPES, Backend
-from .model import FUSED_ATTENTION
+from .backends.base import DTYPES, Backend, is_out_of_memory
 from .subject import Subject
 from .training import Trainer
 
@@ -39,8 +38,7 @@ def training_batch(subject: Subject, backend: Backend) -> Tensor:
 
 
 def circumstances(backend: Backend, precision: str) -> dict[str, object]:
-    fast_paths = {"threads": torch.get_num_threads(), "fused_attention": FUSED_ATTENTION}
-    return {**fast_paths, "dtype": precision, "peak_memory_bytes": backend.peak_memory_bytes()}
+    return {"threads": torch.get_num_threads(), "dtype": precision, "peak_memory_bytes": backend.peak_memory_bytes()}
 
 
 def training_facts(trainer: Trainer, subject: Subject, parts: int, cards: int) -> dict[str, object]:
@@ -62,6 +60,6 @@ def fitting(attempt: Callable[[int], T], rows: int) -> T:
         try:
             return attempt(parts)
         except RuntimeError as error:
-            if "out of memory" not in str(error):
+            if not is_out_of_memory(error):
                 raise
     pytest.skip("the card has no room to train on one sequence of this length")

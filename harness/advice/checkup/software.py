@@ -9,7 +9,7 @@ from harness.advice.question import Weight
 from harness.catalog.cards import canonical_name
 from harness.catalog.signatures import signatures
 from harness.catalog.torch_builds import needs_numpy_1
-from harness.domain.cell import FROM_BASE, Cell, Device, Stack
+from harness.domain.cell import FROM_BASE, WHEEL_TOOLKITS, Cell, Device, Stack
 from harness.domain.checkup import EngineFacts, InstalledTorch, Problem
 from harness.domain.host import Card, this_system
 from harness.domain.versions import parts
@@ -30,7 +30,7 @@ def best_for(card: Card) -> tuple[Route, Forecast]:
     toolkit = VENDORS[card.vendor].toolkit
     stack = Stack(FROM_BASE, FROM_BASE, toolkit, FROM_BASE) if toolkit == "musa" else newest_stack(toolkit)
     forecast = _forecast(card, stack)
-    better = best(forecast.question) if toolkit in ("cuda", "rocm") else None
+    better = best(forecast.question) if toolkit in WHEEL_TOOLKITS else None
     return better or Route(stack, (int(forecast.weight == Weight.RULED_OUT), 0, int(forecast.weight > 0))), forecast
 
 

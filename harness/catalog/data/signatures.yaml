@@ -2,17 +2,17 @@
 
 # The card
 - id: off-the-bus
-  pattern: fallen off the bus|Xid \(PCI[^)]*\):? 79\b|GPU is lost|Unable to determine the device handle for GPU
+  pattern: fallen off the bus|Xid \(PCI[^)\n]{0,40}\):? 79\b|GPU is lost|Unable to determine the device handle for GPU
   cause: The card dropped off the PCIe bus. That is the hardware, not the software.
   fix: Power the machine off and on. Check the card's power cables, its seat and its cooling; if it recurs, replace it.
   source: https://github.com/wilicc/gpu-burn/issues/1
   explains: [no-gpu, driver-unreachable, cuda-unknown, nvml-unknown, collective-timeout]
 - id: memory-errors
-  pattern: uncorrectable ECC error|ECC_UNCORRECTABLE|cudaErrorECCUncorrectable|Xid \(PCI[^)]*\):? (48|64|95|140)\b
+  pattern: uncorrectable ECC error|ECC_UNCORRECTABLE|cudaErrorECCUncorrectable|Xid \(PCI[^)\n]{0,40}\):? (48|64|95|140)\b
   cause: The card's memory had an error that ECC could not correct.
   fix: Reboot or reset the card, and read `nvidia-smi -q -d ECC,ROW_REMAPPER`. If it recurs, replace the hardware.
 - id: link-or-firmware
-  pattern: Xid \(PCI[^)]*\):? (62|74|119|120|14[4-9]|150)\b|NVLink:? fatal error|uncorrectable NVLink error
+  pattern: Xid \(PCI[^)\n]{0,40}\):? (62|74|119|120|14[4-9]|150)\b|NVLink:? fatal error|uncorrectable NVLink error
   cause: The driver reports a fault in the card's firmware or NVLink. That is the hardware or the driver, not the program.
   fix: Reboot and update the driver. If it recurs, reseat or replace the card.
   explains: [collective-timeout]
@@ -354,7 +354,7 @@
   explains: [collective-timeout]
   host: true
 - id: iommu
-  pattern: Missing "iommu=pt"|(IO_PAGE_FAULT|DMAR:.*fault).*(nvidia|amdgpu)|(nvidia|amdgpu).*IO_PAGE_FAULT
+  pattern: Missing "iommu=pt"|(IO_PAGE_FAULT|DMAR:.{0,100}?fault).{0,200}(nvidia|amdgpu)|(nvidia|amdgpu).{0,200}IO_PAGE_FAULT
   unless: (?m)^(?!Runtime|.*[NR]CCL)\w+Error:\s  # then the warning is beside the point
   cause: The IOMMU is translating the cards' transfers, which can hang or corrupt those between cards.
   fix: Add iommu=pt (passthrough) to the kernel's command line and reboot. NCCL_P2P_DISABLE=1 works round it for collectives.
@@ -368,7 +368,7 @@
   source: https://github.com/NVIDIA/nccl-tests/issues/117
   remedies: [peer-copies]
 - id: copy-of-zeros
-  pattern: tensor\(\[[^\]\n]*[1-9][^\]\n]*\], device='cuda:(?P<first>\d)'\)\s+(>>>.*\s+)*tensor\(\[(0\.?0*,? ?)+\], device='cuda:(?!(?P=first))\d'
+  pattern: tensor\(\[[^\]\n1-9]{0,400}+[1-9][^\]\n]{0,400}+\], device='cuda:(?P<first>\d)'\)\s++(>>>.*+\s++){0,5}tensor\(\[0[0.,\s]{0,400}+\], device='cuda:(?!(?P=first))\d'
   cause: A tensor has values on one card and zeros on the next. If the second is a copy, peer-to-peer copies are broken.
   fix: The IOMMU is the usual reason. Boot with iommu=pt, iommu=soft or iommu=off, or copy through the CPU.
   source: https://github.com/Dasharo/dasharo-issues/issues/436

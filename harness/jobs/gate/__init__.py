@@ -12,12 +12,12 @@ from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Finding, Result
 from harness.domain.use import Provenance
-from harness.jobs.admission import assign_cards, refuse_unsupported
 from harness.jobs.gate.changes import Examined, examine
 from harness.jobs.gate.passes import passes, wants_a_gpu
 from harness.jobs.plan import make_plan
-from harness.jobs.record import options_of, reproduce_command
 from harness.jobs.run import run
+from harness.jobs.running.admission import assign_cards, refuse_unsupported
+from harness.jobs.running.reproduce import options_of, reproduce_command
 from harness.matrix.load import load_flags
 from harness.runners.choice import Runners
 from harness.runners.runner import Environment, Runner

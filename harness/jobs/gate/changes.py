@@ -12,7 +12,8 @@ from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Result
 from harness.jobs.plan import make_plan
-from harness.jobs.record import options_of, stored_settings
+from harness.jobs.running.record import changed_settings
+from harness.jobs.running.reproduce import options_of
 from harness.results.privacy import is_masked, unmasked_value
 from harness.runners.choice import Runners
 from harness.runners.runner import Environment
@@ -83,13 +84,8 @@ def _of_the_precision(result: Result, precision: str | None) -> Iterator[str]:
 
 
 def _of_the_settings(result: Result, written: Cell) -> Iterator[str]:
-    """A workaround from --try-fixes is in the result, though perhaps not yet in the matrix."""
-    now, then = stored_settings(written), result.settings
-    was_mended = bool(result.workaround) and options_of(result.reproduce).try_fixes
-    for name in ("base", "index", "packages", "setup", "env", "checks", "dtype", "compile"):
-        is_remedy = was_mended and (name == "dtype" or (name == "env" and now.env.items() <= then.env.items()))
-        if getattr(now, name) != getattr(then, name) and not is_remedy:
-            yield f"its `{name}` has changed in the matrix"
+    names = [name for name in changed_settings(result, written) if name != "timeout"]
+    yield from (f"its `{name}` has changed in the matrix" for name in names)
 
 
 def _cell_of(result: Result, written: Cell | None) -> Cell:

@@ -7,7 +7,7 @@ from harness.domain.cell import NO_TORCH, PLUS
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import PASSING, Result
-from harness.domain.versions import covers
+from harness.domain.versions import covers, means
 from harness.matrix.devices import AUTO, joined
 from harness.matrix.load import load_flags
 from harness.matrix.schema import Axes, Flags
@@ -56,8 +56,7 @@ def _rank(result: Result, benchmark: str) -> tuple[object, ...]:
 def fits(result: Result, flags: Flags) -> bool:
     for axis in Axes.model_fields:
         wanted, has = getattr(flags, axis), (result.declared.get(axis, ""), result.loaded.get(axis, ""))
-        is_build = axis in ("cuda", "rocm")  # 12.8.1 means the build for 12.8
-        if wanted and not any(covers(v, own) or (is_build and covers(own, v)) for v in wanted for own in has):
+        if wanted and not any(means(axis, version, own) for version in wanted for own in has):
             return False
     if flags.driver and not covers(flags.driver, result.driver or ""):
         return False

@@ -5,11 +5,12 @@ import io
 import json
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from harness.domain.cell import LABELS
 from harness.domain.execution import plain
 from harness.report.site.standing import RANKED
-from harness.report.site.table import Entry, Speed, Table
+from harness.report.site.table import Entry, Recall, Speed, Table
 
 SCHEMA = "table.schema.json"
 OF_CELL = ("device", "vendor", "count", "declared_driver", "mode", "name")
@@ -35,19 +36,22 @@ def _field(value: object) -> object:
     return FORMULA.sub(r"\1'", " ".join(plain(value).split())) if isinstance(value, str) else value
 
 
-def as_csv(entries: Sequence[Entry]) -> str:
-    """A row for each result that stands."""
+def _rows(entry: Entry) -> str:
     out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
+    for result in entry.results:
+        timed = {speed.name: speed for speed in result.speeds}
+        row = [entry.id, entry.status, *(getattr(entry, name) for name in OF_CELL)]
+        row += [result.time.isoformat(timespec="seconds"), *(getattr(result, name) for name in OF_RESULT)]
+        row += [found.get(name) for found in (entry.declared, result.loaded) for name in LABELS]
+        row += [getattr(timed.get(name), key, None) for name in RANKED for key in OF_SPEED]
+        row += [*(getattr(result, name) for name in WORDS), entry.page]
+        csv.writer(out, lineterminator="\n").writerow(map(_field, row))
+    return out.getvalue()
+
+
+def as_csv(entries: Sequence[Entry], recall: Recall) -> str:
+    """A row for each result that stands."""
     versions = [*LABELS, *(f"loaded_{name}" for name in LABELS)]
     speeds = [f"{name.replace('-', '_')}_{key}" for name in RANKED for key in OF_SPEED]
-    writer.writerow(["id", "cell_status", *OF_CELL, "time", *OF_RESULT, *versions, *speeds, *WORDS, "page"])
-    for entry in entries:
-        for result in entry.results:
-            timed = {speed.name: speed for speed in result.speeds}
-            row = [entry.id, entry.status, *(getattr(entry, name) for name in OF_CELL)]
-            row += [result.time.isoformat(timespec="seconds"), *(getattr(result, name) for name in OF_RESULT)]
-            row += [found.get(name) for found in (entry.declared, result.loaded) for name in LABELS]
-            row += [getattr(timed.get(name), key, None) for name in RANKED for key in OF_SPEED]
-            writer.writerow(map(_field, [*row, *(getattr(result, name) for name in WORDS), entry.page]))
-    return out.getvalue()
+    heading = ",".join(["id", "cell_status", *OF_CELL, "time", *OF_RESULT, *versions, *speeds, *WORDS, "page"])
+    return "".join([f"{heading}\n", *(recall(entry, "csv", None, partial(_rows, entry)) for entry in entries)])

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import yaml
 
-from harness.domain.cell import ANY_DEVICE, BUNDLED, FROM_BASE, LABELS, NO_TORCH, PLUS
+from harness.domain.cell import ANY_DEVICE, BUNDLED, FROM_BASE, GPU_TOOLKITS, LABELS, NO_TORCH, PLUS
 from harness.domain.result import Result
 from harness.domain.versions import is_below
 from harness.results.privacy import is_masked
@@ -39,7 +39,7 @@ def _device(result: Result) -> str:
 
 def _is_foreign(result: Result) -> bool:
     """A GPU's build on the CPU, which only flags can ask for."""
-    return result.vendor == "cpu" and any(name in result.declared for name in ("cuda", "rocm", "musa"))
+    return result.vendor == "cpu" and any(name in result.declared for name in GPU_TOOLKITS)
 
 
 def matrix_for(result: Result) -> str | None:

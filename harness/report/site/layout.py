@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from harness.domain.cell import ANY_DEVICE, BUNDLED, LABELS, PLUS
+from harness.domain.cell import ANY_DEVICE, BUNDLED, GPU_TOOLKITS, LABELS, PLUS
 from harness.domain.versions import parts
 from harness.report.site.table import Entry
 
 VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "musa": "Moore Threads", "cpu": "CPU"}
-TOOLKITS = ("cuda", "rocm", "musa")
 MOST_COLUMNS = 12  # which also keeps a sparse table from growing with rows times columns
 DOT = " \N{MIDDLE DOT} "
 
@@ -41,7 +40,7 @@ def newest_first(version: str) -> tuple[int, ...]:
 
 def stack_of(entry: Entry) -> Heading:
     declared = entry.declared
-    toolkit = next((name for name in TOOLKITS if name in declared), "")
+    toolkit = next((name for name in GPU_TOOLKITS if name in declared), "")
     named = {name: f"{LABELS[name]} {version}" for name, version in declared.items() if name in LABELS}
     title = [named.get("torch"), named.get(toolkit, "CPU build")]
     detail = [
@@ -116,7 +115,9 @@ def footnotes(shown: Sequence[Grid]) -> dict[tuple[str, str], int]:
 
 def filter_versions(entries: Sequence[Entry]) -> dict[str, list[str]]:
     """Of the axes that can tell two entries apart."""
-    found = {name: {entry.declared.get(name) for entry in entries} for name in ("torch", *TOOLKITS, "cudnn", "python")}
+    found = {
+        name: {entry.declared.get(name) for entry in entries} for name in ("torch", *GPU_TOOLKITS, "cudnn", "python")
+    }
     return {
         name: sorted(filter(None, versions), key=lambda version: (newest_first(version), version))
         for name, versions in found.items()

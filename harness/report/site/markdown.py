@@ -1,9 +1,9 @@
 """The table as Markdown."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from harness.report.site.layout import Grid, Heading, footnotes, notes_of
-from harness.report.site.table import Entry
+from harness.report.site.table import Entry, Recall, afresh
 from harness.report.summary import text
 from harness.report.wording import EVIDENCE_WORDS, LOOKS, rate
 
@@ -14,10 +14,9 @@ def _heading(heading: Heading) -> str:
     return text(heading.title) + f"<br><sub>{text(heading.detail)}</sub>" * bool(heading.detail)
 
 
-def _tile(entry: Entry, notes: Mapping[tuple[str, str], int], site: str) -> str:
+def _tile(entry: Entry, marks: str, site: str) -> str:
     look, first = LOOKS[entry.status], entry.results[0]
     emphasis = {"measured": "**", "built": ""}.get(entry.evidence, "_")
-    marks = ",".join(str(notes[note]) for note in notes_of(entry))
     name = "hosts disagree" if entry.status == "disagree" else entry.status
     lines = [
         f"[{text(look.sign)} {emphasis}{name}{emphasis}]({site}{entry.page})" + f"<sup>{marks}</sup>" * bool(marks)
@@ -36,13 +35,18 @@ def _tile(entry: Entry, notes: Mapping[tuple[str, str], int], site: str) -> str:
     return "<br>".join([*lines, f"<sub>{text('; '.join(small))}</sub>"])
 
 
-def as_markdown(shown: Sequence[Grid], site: str = "", left_out: int = 0) -> str:
+def as_markdown(shown: Sequence[Grid], site: str = "", left_out: int = 0, recall: Recall = afresh) -> str:
     """`site` is what each link starts with."""
     notes, lines = footnotes(shown), list[str]()
+
+    def tile(entry: Entry) -> str:
+        marks = ",".join(str(notes[note]) for note in notes_of(entry))
+        return recall(entry, "markdown", marks, lambda: _tile(entry, marks, site))
+
     for grid in shown:
         rows = [[text(grid.title), *map(_heading, grid.columns)], ["---"] * (len(grid.columns) + 1)]
         for stack, row in grid.rows.items():
-            tiles = ["<br>".join(_tile(entry, notes, site) for entry in row.get(column, ())) for column in grid.columns]
+            tiles = ["<br>".join(map(tile, row.get(column, ()))) for column in grid.columns]
             rows.append([_heading(stack), *tiles])
         lines += [*(f"| {' | '.join(row)} |" for row in rows), ""]
     lines += [f"{number}. {kind}: {text(words)}" for (kind, words), number in notes.items()] + [""] * bool(notes)

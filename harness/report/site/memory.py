@@ -20,6 +20,7 @@ class Rendered(BaseModel):
     inputs: str
     entry: Entry
     outputs: dict[str, str]  # each file's stamp
+    pieces: dict[str, tuple[str, str]] = {}  # its text in the files of all the cells, after what else that depends on
 
 
 class Memory(BaseModel):

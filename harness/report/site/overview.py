@@ -10,13 +10,13 @@ from harness.domain.cell import PLUS
 from harness.report.site import exports
 from harness.report.site.badges import overview_badges
 from harness.report.site.charts import Bars
-from harness.report.site.layout import Grid, filter_versions, footnotes, foremost, grids
+from harness.report.site.layout import Grid, filter_versions, footnotes, foremost, grids, notes_of
 from harness.report.site.markdown import as_markdown
 from harness.report.site.ownership import WHOLE_TABLE
 from harness.report.site.picks import picks
 from harness.report.site.rankings import MOST_BARS, MOST_ROWS, rankings
-from harness.report.site.table import Entry
-from harness.report.site.templates import asset, fill
+from harness.report.site.table import Entry, Recall
+from harness.report.site.templates import asset, fill, macro
 
 FIRST_PAGE_CELLS = 500
 
@@ -25,7 +25,7 @@ def _is_cpu_speed(entry: Entry) -> bool:
     return entry.vendor == "cpu" and bool(entry.results[0].speeds)
 
 
-def render_overview(entries: Sequence[Entry], draw: Callable[[Bars], str]) -> dict[str, str]:
+def render_overview(entries: Sequence[Entry], draw: Callable[[Bars], str], recall: Recall) -> dict[str, str]:
     """From entries in the order of their ids."""
     whole = grids(entries)
     newest = max((result.time for entry in entries for result in entry.results), default=None)
@@ -36,11 +36,17 @@ def render_overview(entries: Sequence[Entry], draw: Callable[[Bars], str]) -> di
         "present_vendors": list(dict.fromkeys(grid.vendor for grid in whole)),
         "versions": filter_versions(entries),
         "newest": newest,
-        "processors": len({(one.results[0].device_name or "").split(PLUS)[0] for one in entries if _is_cpu_speed(one)}),
     }
+    processors = {(one.results[0].device_name or "").split(PLUS)[0] for one in entries if _is_cpu_speed(one)}
 
     def table(shown: Sequence[Grid], rest: str | None = None) -> str:
-        return fill("table.html.j2", grids=shown, notes=footnotes(shown), rest=rest, **facts)
+        notes, kind = footnotes(shown), "first page" if rest else "table"
+
+        def tile(entry: Entry) -> Markup:
+            given = [notes[note] for note in notes_of(entry)], len(processors) > 1
+            return Markup(recall(entry, kind, given, lambda: macro("tile.html.j2", "tile")(entry, *given)))
+
+        return fill("table.html.j2", grids=shown, notes=notes, tile=tile, rest=rest, **facts)
 
     files = {
         "assets/site.css": asset("site.css"),
@@ -54,8 +60,8 @@ def render_overview(entries: Sequence[Entry], draw: Callable[[Bars], str]) -> di
             most_rows=MOST_ROWS,
             newest=newest,
         ),
-        "table.md": as_markdown(whole),
-        "table.csv": exports.as_csv(entries),
+        "table.md": as_markdown(whole, recall=recall),
+        "table.csv": exports.as_csv(entries, recall),
         "table.json": exports.as_json(entries),
         exports.SCHEMA: exports.schema(),
         **overview_badges(entries),

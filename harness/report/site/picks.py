@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
-from harness.domain.cell import ANY_DEVICE
+from harness.domain.cell import ANY_DEVICE, GPU_TOOLKITS
 from harness.domain.result import PASSING
 from harness.report.site.getting import steps
-from harness.report.site.layout import DOT, TOOLKITS, VENDORS, card_of, newest_first, stack_of
+from harness.report.site.layout import DOT, VENDORS, card_of, newest_first, stack_of
 from harness.report.site.table import Entry, Outcome
 from harness.report.wording import STATUSES, rate
 
@@ -44,7 +44,7 @@ def _rank(entry: Entry, result: Outcome) -> tuple[object, ...]:
     return (
         not result.profile,
         worst,
-        entry.vendor == "cpu" and any(name in entry.declared for name in TOOLKITS),  # gigabytes for nothing
+        entry.vendor == "cpu" and any(name in entry.declared for name in GPU_TOOLKITS),  # gigabytes for nothing
         result.profile != "standard",
         result.weights != "published",
         (-train.batch_size * train.sequence_length, -train.tokens_per_second) if train else (0, 0),

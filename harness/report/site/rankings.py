@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from harness.report.site.charts import Bar, Bars
@@ -69,7 +70,7 @@ class Ranking:
         batch = f"{shape.batch_size} \N{MULTIPLICATION SIGN} {shape.sequence_length:,}"
         return f"{TITLES[shape.name]}: {batch} tokens{several}"
 
-    @property
+    @cached_property
     def measures(self) -> list[Measure]:
         return [measure for measure in MEASURES if any(measure.of(row.speed) for row in self.rows)]
 

@@ -11,11 +11,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from harness.domain.errors import HostError, InputError
+from harness.domain.files import read_plain
 from harness.report.site.layout import foremost, grids
 from harness.report.site.markdown import as_markdown
 from harness.report.site.table import Entry
 
 START, END = "<!-- gpumatrix:start -->", "<!-- gpumatrix:end -->"
+LIMIT_BYTES = 32 << 20
 MOST_CELLS = 500  # GitHub cuts a README off at 500 KiB
 WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
@@ -31,7 +33,7 @@ class Readme:
     @classmethod
     def read(cls, path: Path) -> "Readme":
         try:
-            content = path.read_bytes()
+            content = read_plain(path, LIMIT_BYTES, follow_links=True)
             encoding = WIDE.get(content[:2], "utf-8")
             errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
             lines = re.findall(r"[^\n]*\n|[^\n]+", content.decode(encoding, errors))

@@ -1,6 +1,6 @@
 """Result files to a site, one cell at a time, so that memory holds only the table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def render_site(files: Mapping[str, str], out: Path, progress: Progress) -> list
         entries = [rendered.entry for rendered in new.cells.values()]
         if files and not entries:
             raise InputError("No result could be read, so the site was left as it is.", "See the lines above.")
-        overview = render_overview(entries, site.draw)
+        overview = render_overview(entries, site.draw, site.recall)
         for name, text in sorted(overview.items(), key=lambda item: item[0] not in SIGNED):
             put(out / name, text)
         remove_others(out, {*overview, *(name for rendered in new.cells.values() for name in rendered.outputs)})
@@ -94,6 +94,12 @@ class Site:
             self._skip(str(item.path), "it is damaged.")
             return False
         return True
+
+    def recall(self, entry: Entry, kind: str, facts: object, make: Callable[[], str]) -> str:
+        pieces = self.new.cells[entry.id].pieces
+        if kind not in pieces or pieces[kind][0] != repr(facts):
+            pieces[kind] = repr(facts), make()
+        return pieces[kind][1]
 
     def draw(self, chart: Bars) -> str:
         key = digest(repr(chart))

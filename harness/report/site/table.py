@@ -1,5 +1,6 @@
 """The table as data. These models are table.json and its schema, and every overview is drawn from them alone."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from pydantic import AwareDatetime, ConfigDict, Field
@@ -82,3 +83,11 @@ class Table(Published):
 
     format: Literal[1] = 1
     cells: list[Entry]
+
+
+# An entry's text in a file, made only if the entry or the other facts have changed: (entry, kind, facts, make).
+Recall = Callable[[Entry, str, object, Callable[[], str]], str]
+
+
+def afresh(_entry: Entry, _kind: str, _facts: object, make: Callable[[], str]) -> str:
+    return make()

@@ -1,5 +1,6 @@
 """The templates, and the words that they may use."""
 
+from collections.abc import Callable
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -38,6 +39,11 @@ def _environment() -> Environment:
 
 def fill(template: str, **values: object) -> str:
     return _environment().get_template(template).render(**values)
+
+
+def macro(template: str, name: str) -> Callable[..., str]:
+    found: Callable[..., str] = getattr(_environment().get_template(template).module, name)
+    return found
 
 
 def asset(name: str) -> str:

@@ -18,7 +18,7 @@ from harness.builds.target import Target
 from harness.domain.cell import FROM_BASE, BaseImage, Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
-from harness.runners.docker.engine import Engine, engine_error, trouble
+from harness.runners.docker.engine import Engine, engine_error, transferred, trouble
 from harness.runners.docker.images import ensure_interpreter
 from harness.runners.local import run_logged
 
@@ -70,8 +70,8 @@ class Bases:
         with trouble("Could not get the base image"):
             name = self._pinned(cell, log) or self._unpinned(cell, log)
             image = self.engine.client.images.get(name)
-            places = dict(place.split("@") for place in image.attrs.get("RepoDigests") or ())
-            image_id, own = str(image.id), places.get(_repository(name))
+            places = {_repository(place): place.split("@")[1] for place in image.attrs.get("RepoDigests") or ()}
+            image_id, own = str(image.id), places.get(_repository(name)) if name != BOOTSTRAPPED else None
             target = self._target(image_id, cell.stack.python)
             lacks_python = target is None
             if lacks_python:
@@ -93,10 +93,19 @@ class Bases:
             f"Use --python {python}, or a --base-image that has Python {cell.stack.python}.",
         )
 
+    def to_lock(self, base: Base) -> BaseImage:
+        """containerd's store gives a digest to every image, also to one that no registry has."""
+        if base.digest and not self.offline and self.engine.uses_containerd:
+            try:
+                self.engine.client.images.get_registry_data(f"{_repository(base.name)}@{base.digest}")
+            except APIError:
+                return BaseImage(base.id, None)
+        return base.image
+
     def renew(self, cell: Cell, log: Log) -> None:
         """Pull what the tag stands for today, if it came from a registry."""
         base = self.for_cell(cell, log)[1]
-        if base.digest and not self.offline:
+        if self.to_lock(base).digest and not self.offline:
             with trouble("Could not get the base image"):
                 self._pull(base.name, log)
 
@@ -161,7 +170,7 @@ class Bases:
             for event in self.engine.client.api.pull(name, stream=True, decode=True):
                 if "error" in event:
                     raise HostError(f"Could not pull {name}: {event['error']}", fix)
-                log.progress.detail(f"{event.get('status', '')} {event.get('progress', '')}")
+                log.progress.detail(transferred(event))
         except APIError as error:
             raise HostError(f"Could not pull {name}: {error.explanation}", fix) from error
 

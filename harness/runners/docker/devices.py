@@ -14,11 +14,12 @@ from harness.domain.errors import HostError
 from harness.domain.execution import plain
 from harness.domain.host import Card, PassThrough
 from harness.domain.versions import is_below
-from harness.runners.docker.engine import Engine, engine_error, trouble
+from harness.runners.docker.engine import WITHOUT_SELINUX, Engine, engine_error, trouble
 from harness.vendors import VENDORS
 from harness.vendors.vendor import Machine
 
 PODMAN_WITH_CDI = "5.4"
+BOUNDED = 'said=$(timeout 30 "$@") && printf %.1000000s "$said"'
 TOOLKIT = "Install the vendor's container toolkit and restart the engine."
 
 
@@ -42,7 +43,8 @@ def device_options(access: PassThrough, runtimes: list[str], is_podman: bool = F
 def options_on(engine: Engine, access: PassThrough) -> dict[str, Any]:
     with trouble("The engine does not describe itself"):
         runtimes = list(engine.client.info().get("Runtimes") or {}) if access.runtime else []
-    return device_options(access, runtimes, bool(engine.podman))
+    has_cards = access.device_files or access.nvidia_ids or access.runtime
+    return device_options(access, runtimes, bool(engine.podman)) | (WITHOUT_SELINUX if has_cards else {})
 
 
 @dataclass
@@ -50,8 +52,8 @@ class Inside(Machine):
     container: Container
 
     def output(self, *command: str) -> str:
-        code, output = self.container.exec_run(["timeout", "30", *command], stderr=False)
-        return plain(output[: 1 << 20].decode(errors="replace")) if code == 0 and isinstance(output, bytes) else ""
+        code, output = self.container.exec_run(["sh", "-c", BOUNDED, "sh", *command], stderr=False)
+        return plain(output.decode(errors="replace")) if code == 0 and isinstance(output, bytes) else ""
 
     def read(self, path: str) -> str:
         return self.output("cat", path).strip()

@@ -34,6 +34,7 @@ WALLS: dict[str, Any] = {
     "cap_drop": ["ALL"],
     "security_opt": ["no-new-privileges"],
 }
+WITHOUT_SELINUX = {"security_opt": ["no-new-privileges", "label=disable"]}  # it would refuse cards and mounts
 FIXES = {
     "nknown runtime|invalid runtime": "Install the vendor's container toolkit and restart Docker.",
     "catatonit": "Install catatonit on that host: Podman starts it as a container's first process.",
@@ -65,6 +66,19 @@ def _message(error: BaseException) -> str:
     return f"{error.strerror}." if isinstance(error, OSError) and error.errno else str(error)
 
 
+def transferred(event: dict[str, Any]) -> str:
+    """Of a pull or a push. Docker 29 gives only the numbers."""
+    sizes = event.get("progressDetail") or {}
+    share = f" {sizes.get('current', 0) / sizes['total']:.0%}" if sizes.get("total") else ""
+    return f"{event.get('status', '')}{share}"
+
+
+def images_folder_of(info: dict[str, Any]) -> str | None:
+    """The default store of a new Docker 29 is containerd's, outside Docker's own folder."""
+    is_apart = "io.containerd.snapshotter" in str(info.get("DriverStatus")) and "rootless" not in str(info)
+    return "/var/lib/containerd" if is_apart else info.get("DockerRootDir")
+
+
 class Engine:
     def __init__(self, remote: Remote | None = None) -> None:
         self.remote = remote
@@ -80,7 +94,12 @@ class Engine:
 
     def _reach_ours(self) -> tuple[docker.DockerClient, dict[str, Any]]:
         with trouble("No Docker engine answers on its socket"):
-            client = docker.from_env(timeout=15)
+            try:
+                client = docker.from_env(timeout=15)
+            except ENGINE_ERRORS:
+                raise
+            except Exception as error:  # the SDK raises a bare one for a damaged context
+                raise HostError(f"Docker's current context cannot be read: {error}", "Make it again.") from error
             return client, client.version()
 
     def _reach(self, remote: Remote) -> tuple[docker.DockerClient, dict[str, Any]]:
@@ -105,9 +124,13 @@ class Engine:
         return lock(f"{name}-{digest(self.remote.url)}" if self.remote else name)
 
     @cached_property
+    def uses_containerd(self) -> bool:
+        return "io.containerd.snapshotter" in str(self.client.info().get("DriverStatus"))
+
+    @cached_property
     def folder(self) -> Path | None:
         """Where it keeps images, if that is on this host."""
-        folder = Path(self.client.info().get("DockerRootDir") or "?")
+        folder = Path(images_folder_of(self.client.info()) or "?")
         is_local = not self.remote and self.client.api.base_url == "http+docker://localhost"
         return folder if is_local and os.path.isdir(folder) else None  # noqa: PTH112 (it may be closed to us)
 

@@ -25,8 +25,9 @@ COMMITTED = "gpumatrix:\n"  # starts a committed layer's comment: after an inter
 NOT_THE_STACK = (
     r"(?i)no space left|(could not|failure in name|failure) resol|name or service not known|failed to fetch|"
     r"connection (refused|reset|timed out)|network is unreachable|certificate verif|max retries exceeded|"
-    r"non-zero code: 1(37|43)"
+    r"(non-zero code:|exit status) 1(37|43)"
 )
+STEP_FAILED = re.compile("non-zero code|while running runtime: exit status")  # Docker's words, and Podman's
 
 
 def _tags(layers: list[Layer], base_id: str) -> list[str]:
@@ -141,7 +142,7 @@ def _build_layer(engine: Engine, folder: Path, layer: Layer, parent: str, tag: s
         text = event.get("stream", "")
         log.write(text)
         output = (output + text)[-4000:]
-        if text.startswith("Step "):
+        if text.startswith(("Step ", "STEP ")):
             log.progress.detail(text.strip()[:60])
         error = error or event.get("error")  # a failed step raises nothing
     if error or not engine.image(tag):
@@ -150,14 +151,14 @@ def _build_layer(engine: Engine, folder: Path, layer: Layer, parent: str, tag: s
 
 def _failure(engine: Engine, layer: Layer, error: str, output: str, offline: bool) -> GpumatrixError:
     engine.client.ping()  # a stopping engine reports an ordinary failed step
-    if layer.name == "interpreter" and "non-zero code" in error:
+    if layer.name == "interpreter" and STEP_FAILED.search(error):
         fix = "Run without --offline." if offline else "Check the network, or use a base that has Python 3."
         return HostError("The base image has no Python, and apt-get could not add it.", fix)
-    if layer.name != "setup" or "non-zero code" not in error:
+    if layer.name != "setup" or not STEP_FAILED.search(error):
         return engine_error(f"Could not build the {layer.name} layer", error)
-    step = output[output.rfind("\nStep ") :].strip().splitlines()
+    step = output[max(output.rfind("\nStep "), output.rfind("\nSTEP "), 0) :].strip().splitlines()
     said = [line for line in step[1:] if line.strip() and not re.match(r" ---> |Removing intermediate", line)]
-    cause = " ".join([f"{error}.", *said[-3:]])
+    cause = " ".join([f"{error.strip()}.", *said[-3:]])
     if re.search(NOT_THE_STACK, error + "\n".join(step)):
         return HostError(cause, "Run without --offline." if offline else "Check the network, the proxy and the disk.")
     if "command -v g++" in error:

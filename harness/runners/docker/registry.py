@@ -18,7 +18,7 @@ from harness.domain.cell import BaseImage, Cell
 from harness.domain.credentials import without_credentials
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
-from harness.runners.docker.engine import OWNER_LABEL, Engine, trouble
+from harness.runners.docker.engine import OWNER_LABEL, Engine, transferred, trouble
 from harness.runners.docker.images import PULLED, remove_image
 from harness.runners.runner import Environment
 
@@ -50,7 +50,7 @@ def _follow(events: Iterable[dict[str, Any]], doing: str, log: Log) -> str:
     for event in events:
         if "error" in event:
             raise HostError(f"{doing}: {event['error']}", FIX)
-        log.progress.detail(f"{event.get('status', '')} {event.get('progress', '')}")
+        log.progress.detail(transferred(event))
         found = next(iter(re.findall(r"(?i)digest: (sha256:[0-9a-f]{64})", event.get("status", ""))), found)
     return found
 

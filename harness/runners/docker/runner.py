@@ -26,28 +26,17 @@ from harness.domain.host import Card
 from harness.runners.docker.archives import pack, unpack_one
 from harness.runners.docker.attached import Attached, converse, has_terminal
 from harness.runners.docker.bases import Base, Bases
+from harness.runners.docker.claims import in_turn
 from harness.runners.docker.devices import options_on, refuse_dropped_request
-from harness.runners.docker.engine import ENGINE_ERRORS, Engine, trouble
+from harness.runners.docker.engine import ENGINE_ERRORS, WITHOUT_SELINUX, Engine, trouble
 from harness.runners.docker.images import ensure_image, layer_tags, missing_layers, remove_image
 from harness.runners.docker.registry import Registry, recipe_key
 from harness.runners.docker.remote import Remote
 from harness.runners.docker.secrets import Secrets
-from harness.runners.docker.turns import in_turn
 from harness.runners.docker.volumes import Cargo
+from harness.runners.launch import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch, workload_files, workload_hash
 from harness.runners.ownership import owner
-from harness.runners.runner import (
-    COMMAND,
-    GRACE_SECONDS,
-    WORKLOAD_ENV,
-    Environment,
-    Footprint,
-    Launch,
-    Process,
-    Program,
-    Share,
-    workload_files,
-    workload_hash,
-)
+from harness.runners.runner import Environment, Footprint, Process, Program, Share
 from harness.vendors import VENDORS, witness
 
 VOLUME, WORK, WEIGHTS = "/gpumatrix", "/gpumatrix/work", "/weights"
@@ -86,7 +75,9 @@ class DockerRunner:
             self.bases.renew(cell, log)
         base = self.bases.for_cell(cell, log)[1]
         wheelhouse = Wheelhouse(base.target, self.offline, log, afresh)
-        return Pinned({base.target.platform: wheelhouse.with_hashes(wheelhouse.resolve(cell))}, base=base.image)
+        return Pinned(
+            {base.target.platform: wheelhouse.with_hashes(wheelhouse.resolve(cell))}, base=self.bases.to_lock(base)
+        )
 
     def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
         if self.registry and (key := self._pullable(cell, compiler, log)):
@@ -126,7 +117,7 @@ class DockerRunner:
             cargo.append(Cargo("weights", SHA256, {name: launch.weights / name for name in SHA256}, WEIGHTS))
         if self.engine.remote:
             own = {name.removeprefix("workload/"): files.pop(name) for name in workload_files()}
-            cargo.append(Cargo("workload", workload_hash(), own, f"{WORK}/workload"))
+            cargo.append(Cargo("workload", workload_hash(leaving_out=""), own, f"{WORK}/workload"))
 
         @contextmanager
         def filled(labels: dict[str, str]) -> Iterator[Container]:
@@ -137,7 +128,8 @@ class DockerRunner:
 
         with trouble("The engine could not run the checks"):
             # A volume for the work too, since a tmpfs is gone when the container stops.
-            options["mounts"] = [Mount(VOLUME, None), *(one.deliver(self.engine, environment.id, log) for one in cargo)]
+            work = Mount(VOLUME, None, labels=self.engine.labels)  # a stopping engine may leave it, for `clean`
+            options["mounts"] = [work, *(one.deliver(self.engine, environment.id, log) for one in cargo)]
             with in_turn(self.engine, launch.cards, filled, log) as container:
                 secrets.start(container)
                 return self._watch(container, launch.seconds, log)
@@ -211,9 +203,8 @@ class DockerRunner:
                 user="0:0" if is_rootless else "{}:{}".format(*owner()),  # a rootless engine's root is the user
                 working_dir=self.place(program.shares[0]),
                 mounts=mounts,
-                security_opt=["no-new-privileges", "label=disable"],  # SELinux would refuse the mounts
                 stdin_open=True,
-                **options,
+                **options | WITHOUT_SELINUX,
             ) as container:
                 attached = Attached(container, options.get("tty", False))
                 secrets.start(container)

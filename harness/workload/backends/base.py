@@ -19,6 +19,10 @@ HALF = ("fp16", "bf16")
 LOSS_SCALE = 1024.0  # torch's 65,536 overflows at first, and a short run would spend its steps backing off
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory"))
+
+
 @dataclass(frozen=True)
 class Identity:
     name: str

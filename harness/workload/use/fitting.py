@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import torch
 
-from ..backends.base import Backend
+from ..backends.base import Backend, is_out_of_memory
 from ..model import GPT2, Config
 from ..training import Trainer
 from .order import Refusal
 from .team import Team
 
 SHORTEST = 64
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory"))
 
 
 def has_room(config: Config, backend: Backend, precision: str, rows: int, length: int) -> bool:

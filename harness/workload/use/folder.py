@@ -45,7 +45,7 @@ class Folder:
             shutil.rmtree(staging, ignore_errors=True)
 
     def saved_state(self) -> dict[str, Any] | None:
-        """The step, the position in the data and the plan, if there is a checkpoint."""
+        """The step and the plan, which give the position in the data, if there is a checkpoint."""
         if not (self.path / CHECKPOINT).exists():
             return None
         try:

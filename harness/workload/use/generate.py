@@ -5,9 +5,8 @@ from __future__ import annotations
 import codecs
 import random
 
-from ..backends.base import DTYPES, Backend
+from ..backends.base import DTYPES, Backend, is_out_of_memory
 from ..decoding import fastest_decoder
-from .fitting import is_out_of_memory
 from .order import STOP, Order, Refusal, tell
 from .pretrained import Origin
 from .sampling import Sampler, continuations

@@ -137,7 +137,7 @@ class Loop:
         self._loss_on(self.corpus.training(range(1)))
         self._require_finite(*(float(weight.detach().abs().max()) for weight in self.trainer.model.parameters()))
         tell("doing", text="saving")
-        state = {"step": self.step, "position": self.step * self.plan.rows, "plan": asdict(self.plan)}
+        state = {"step": self.step, "plan": asdict(self.plan)}
         self.folder.save(self.trainer, {**state, "context": self.origin.config.context})
         self.saved_step = self.step
         self._write_record()

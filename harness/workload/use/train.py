@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..backends.base import is_out_of_memory
 from ..model import GPT2
 from ..training import Trainer
 from .corpus import Corpus, token_type, tokenize
-from .fitting import flags_for, is_out_of_memory, largest
+from .fitting import flags_for, largest
 from .folder import Folder
 from .loop import Loop
 from .order import Order, Refusal, tell

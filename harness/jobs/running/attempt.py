@@ -1,0 +1,47 @@
+"""A cell on its way to a result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from harness.advice.prediction import Forecast
+from harness.domain.cell import Cell
+from harness.domain.execution import Log
+from harness.domain.host import Card
+from harness.domain.result import Finding, Rerun, Result, Soak, Witness
+from harness.results.evidence import Facts
+from harness.results.privacy import Scrubber, host_id
+from harness.results.verdict import Verdict
+from harness.runners.launch import Launch
+from harness.runners.runner import Environment, Footprint
+
+
+@dataclass(eq=False)
+class Attempt:
+    """What is known of a cell so far, so that a failure at any stage still has its circumstances."""
+
+    planned: Cell
+    cell: Cell  # as the runner took it
+    forecast: Forecast
+    log: Log
+    host: str = field(default_factory=host_id)
+    private_names: Sequence[str] = ()  # of the other hosts in its run
+    jobs: int = 1
+    verdict: Verdict = field(default_factory=lambda: Verdict("error"))
+    is_over: bool = False  # it has its verdict
+    stage: str = "build"
+    cards: list[Card] = field(default_factory=list)
+    runner: str | None = None
+    footprint: Footprint = field(default_factory=Footprint)
+    environment: Environment | None = None
+    launch: Launch | None = None
+    facts: Facts = field(default_factory=Facts)
+    soak: Soak | None = None
+    repeats: int = 0
+    witness: Witness | None = None
+    baseline: Sequence[Result] = ()  # the stored results of the cell that it stands against
+    rerun: Rerun | None = None
+    remarks: list[Finding] = field(default_factory=list)  # that do not bear on its status
+
+    @property
+    def scrubber(self) -> Scrubber:
+        return Scrubber(self.cell, self.private_names)

@@ -1,0 +1,133 @@
+"""`run --against`: find a cell's baseline and bring its stack back, so that it can be timed again."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from pydantic import ValidationError
+
+from harness.domain.cell import GPU_TOOLKITS, BaseImage, Cell, Pinned, Settings, Stack
+from harness.domain.credentials import HIDDEN
+from harness.domain.errors import GpumatrixError, HostError
+from harness.domain.execution import Log
+from harness.domain.result import Finding, Result
+from harness.jobs.running.attempt import Attempt
+from harness.jobs.running.record import stored_settings, traits_of
+from harness.matrix.schema import AllSettings
+from harness.results.pairing import Traits, by_id, pair_ids, partner
+from harness.results.privacy import is_masked, unmasked, unmasked_value
+from harness.runners.choice import Runners
+from harness.runners.runner import Environment, Runner
+
+
+@dataclass(frozen=True)
+class Restored:
+    result: Result
+    cell: Cell
+    runner: Runner
+    environment: Environment
+    unrestored: list[str]
+    parts: list[str]  # that were built for it alone
+
+
+def _settings(result: Result, beside: Cell) -> Settings:
+    """What a result masks comes from the new cell where the two are alike, else from what this host knows."""
+    then, now, known = result.settings, stored_settings(beside), {**os.environ, **beside.settings.env}
+    env = {name: unmasked_value(value) for name, value in then.env.items()}
+    env |= {name: known[name] for name, value in env.items() if is_masked(value) and name in known}
+    env |= {name: beside.settings.env[name] for name, value in then.env.items() if now.env.get(name) == value}
+    written: dict[str, object] = {"env": {name: value for name, value in env.items() if value != HIDDEN}}
+    written |= then.model_dump(include={"dtype", "compile"})
+    for name in ("base", "index", "packages", "setup"):
+        was, value = getattr(then, name), getattr(beside.settings, name)
+        if was != getattr(now, name):
+            value = [unmasked(one) for one in was] if isinstance(was, list) else was and unmasked_value(was)
+            if "HIDDEN-" in str(value):
+                raise HostError(f"Its `{name}` is hidden, and unknown on this host.", "Make the baseline on this host.")
+        written[name] = list(value) if isinstance(value, tuple) else value
+    try:  # as strictly as a matrix, since these reach the installer
+        valid = AllSettings.model_validate(written)
+    except ValidationError as error:
+        raise HostError(f"Its `{error.errors()[0]['loc'][0]}` is not valid.", "Run the baseline again.") from None
+    return Settings(
+        valid.base,
+        valid.index,
+        tuple(valid.packages),
+        tuple(valid.setup),
+        valid.env,
+        dtype=valid.dtype,
+        compile=valid.compile,
+        timeout=beside.settings.timeout,
+    )
+
+
+def _cell(result: Result, beside: Cell) -> Cell:
+    versions = result.declared
+    if not all(re.fullmatch(r"\w[\w.]*", version) for version in versions.values()):
+        raise HostError("Its versions are not valid.", "Run the baseline again.")
+    stack = Stack(versions.get("python", ""), versions.get("torch", ""))
+    for toolkit in GPU_TOOLKITS:
+        if toolkit in versions:
+            stack = replace(stack, toolkit=toolkit, toolkit_version=versions[toolkit], cudnn=versions.get("cudnn"))
+    base = BaseImage(result.base_id, result.base_digest) if result.base_id else None
+    return Cell(beside.device, stack, _settings(result, beside), pinned=Pinned(versions=result.packages, base=base))
+
+
+def restore(result: Result, attempt: Attempt, runners: Runners, log: Log) -> Restored:
+    """Its very image if that is still here, else one built of the same versions."""
+    runner, cell = runners.named(str(result.runner)), _cell(result, attempt.cell)
+    unrestored = ["driver"] * (result.driver != attempt.cards[0].driver)
+    found = runner.find(result.image_id or "", result.image)
+    if isinstance(found, Environment):
+        return Restored(result, cell, runner, found, unrestored, [])
+    if runner.name == "current":
+        raise HostError(f"It ran on the current runner, and {found}.", "The docker and venv runners can go back.")
+    log.step("building the baseline's stack again")
+    accepted = None
+    with suppress(HostError):
+        accepted = runner.accept(cell, log)
+    if accepted is None:  # its base image is gone
+        accepted = runner.accept(replace(cell, pinned=Pinned(versions=result.packages)), log)
+        unrestored.append("base image")
+    compiler = cell.settings.compile
+    parts = [part for part in runner.footprint(accepted, compiler, log).parts if part not in attempt.footprint.parts]
+    return Restored(result, accepted, runner, runner.prepare(accepted, compiler, log), unrestored, parts)
+
+
+def pair_with_baselines(attempts: Sequence[Attempt], against: Sequence[Result], unselected: Sequence[Cell]) -> int:
+    """Give each cell its baseline, as `compare` will. Returns how many speeds they have to stand against."""
+    stored = by_id(against)
+    before = {name: Traits.of(results[-1]) for name, results in stored.items()}
+    after = {attempt.cell.id: traits_of(attempt) for attempt in attempts if stored}
+    ids = pair_ids(before, after, {cell.id for cell in unselected})
+    for attempt in attempts:
+        attempt.baseline = stored[ids[attempt.cell.id]] if attempt.cell.id in ids else ()
+    return sum(max((len(old.benchmarks) for old in attempt.baseline), default=0) for attempt in attempts)
+
+
+def give_up_on_baseline(attempt: Attempt, cause: str) -> None:
+    text = f"The baseline of {attempt.cell.id} could not be timed again, so its stored figures serve. {cause}"
+    attempt.log.write("==> the baseline could not be timed again\n")
+    attempt.log.progress.say(text)
+    attempt.remarks.append(Finding(cause=text, fix="Make a new baseline, or mend what keeps it from running."))
+
+
+@contextmanager
+def baseline_of(attempt: Attempt, runners: Runners, prune: bool) -> Iterator[Restored | None]:
+    """None if it has no speeds of this profile, or cannot be brought back."""
+    assert attempt.launch
+    profile, restored = attempt.launch.profile, None
+    old = partner(attempt.baseline, profile, attempt.host, attempt.facts.device_name) if attempt.baseline else None
+    if old and old.benchmarks and old.profile == profile:
+        try:
+            restored = restore(old, attempt, runners, Log(attempt.log.progress))
+        except GpumatrixError as error:
+            give_up_on_baseline(attempt, f"{error.cause} {error.fix}")
+    try:
+        yield restored
+    finally:
+        if restored and prune:
+            for part in reversed(restored.parts):
+                restored.runner.drop(part)

@@ -1,0 +1,114 @@
+"""Put one cell's verdict and circumstances together as a result."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import Any
+
+from harness.domain.cell import Cell
+from harness.domain.credentials import public_env
+from harness.domain.result import Result, StoredSettings
+from harness.jobs.running.attempt import Attempt
+from harness.results.pairing import IDLE, Traits
+from harness.results.privacy import Scrubber
+from harness.runners.launch import workload_hash
+from harness.runners.local import tuning
+
+FROM_THE_MACHINE = ("findings", "libraries", "architectures", "inherited", "dockerfile")
+FOR_READERS = ("note", "workaround", "reasons", "sample")
+
+
+def stored_settings(cell: Cell) -> StoredSettings:
+    public = {"env": public_env(cell.settings.env), "checks": [path.name for path in cell.settings.checks]}
+    return StoredSettings.model_validate(Scrubber(cell).data(asdict(cell.settings) | public))
+
+
+def changed_settings(result: Result, cell: Cell) -> list[str]:
+    """A remedy from --try-fixes is in the result, though perhaps not yet in the matrix."""
+    now, then = stored_settings(cell), result.settings
+    remedy = result.findings[0].matrix or "" if result.is_mended else ""
+    added = {name: value for name, value in then.env.items() if f"{name}:" in remedy}
+    now = now.model_copy(update={"env": now.env | added, "dtype": then.dtype if "dtype:" in remedy else now.dtype})
+    return [name for name, value in now if value != getattr(then, name)]
+
+
+def traits_of(attempt: Attempt) -> Traits:
+    cell, is_idle = attempt.cell, attempt.is_over and attempt.verdict.status in IDLE
+    device, labels = (cell.device.name, cell.device.count), (cell.mode, cell.name)
+    return Traits(device, labels, cell.stack.versions, stored_settings(cell), is_idle)
+
+
+def selection(cell: Cell, unselected: Sequence[Cell] | None) -> dict[str, Any]:
+    """`unselected` is None if the run took the whole matrix."""
+    others = [other.id for other in unselected or () if other.device.name == cell.device.name]
+    return {"selected": unselected is not None, "unselected": others}
+
+
+def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | None = None) -> Result:
+    cell, environment, launch = attempt.cell, attempt.environment, attempt.launch
+    with_model = launch if launch and launch.profile else None
+    base = environment.base if environment else None
+    result = Result(
+        id=cell.id,
+        time=datetime.now(UTC),
+        host=attempt.host,
+        runner=attempt.runner,
+        image=environment.image if environment else None,
+        image_id=environment.id if environment else None,
+        registry_tag=environment.recipe if environment else None,
+        pull=environment.pull if environment else None,
+        device=cell.device.name,
+        vendor=cell.device.vendor,
+        count=cell.device.count,
+        price=cell.device.price,
+        cards=[card.fingerprint for card in attempt.cards if card.vendor != "cpu"],
+        declared_driver=cell.device.driver,
+        driver=attempt.cards[0].driver if attempt.cards else None,
+        mode=cell.mode,
+        name=cell.name,
+        note=cell.note,
+        expect=cell.expect,
+        workaround=cell.workaround,
+        settings=stored_settings(cell),
+        prediction=attempt.forecast.prediction,
+        reasons=attempt.forecast.reasons,
+        declared=cell.stack.versions,
+        profile=with_model.profile if with_model else None,
+        weights=("published" if with_model.weights else "seeded") if with_model else None,
+        workload=workload_hash() if launch else None,
+        packages=dict(environment.packages) if environment else {},
+        dockerfile=attempt.footprint.dockerfile or (environment.dockerfile if environment else None),
+        base_id=base.id if base else None,
+        base_digest=base.digest if base else None,
+        repeats=attempt.repeats,
+        jobs=attempt.jobs,
+        witness=attempt.witness if attempt.verdict.benchmarks else None,
+        baseline=attempt.rerun,
+        inherited=public_env(tuning(os.environ)) if launch and attempt.runner != "docker" else {},
+        soak=attempt.soak,
+        reproduce=reproduce,
+        **vars(replace(attempt.verdict, findings=[*attempt.verdict.findings, *attempt.remarks])),
+        **vars(attempt.facts),
+        **selection(cell, unselected),
+    )
+    return _publishable(result, attempt.scrubber)
+
+
+def _publishable(result: Result, scrubber: Scrubber) -> Result:
+    def own(name: str | None) -> str | None:
+        """Our checks' names are looked up, so they must survive a host called `batch`."""
+        return scrubber.text(name) if name and ".py" in name else name
+
+    data = result.model_dump()
+    data |= {name: scrubber.data(data[name]) for name in FROM_THE_MACHINE}
+    data |= {name: scrubber.data(data[name], keeps_links=True) for name in FOR_READERS}
+    for check in data["checks"]:
+        check |= {"name": own(check["name"]), "message": scrubber.text(check["message"])}
+    for benchmark in (*data["benchmarks"], *(data["baseline"] or {}).get("benchmarks", ())):
+        benchmark |= {name: scrubber.data(benchmark[name]) for name in ("fallbacks", "other_use")}
+    words = pairwise(["", *shlex.split(result.reproduce)])  # it is read back, so only what names a place is touched
+    reproduce = shlex.join(scrubber.text(word) if flag in ("-f", "--base-image") else word for flag, word in words)
+    return Result.model_validate(data | {"stage": own(result.stage), "reproduce": reproduce})

@@ -1,0 +1,67 @@
+"""`--resume`: which cells already have their result."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from harness.domain.cell import Cell, pinned_version
+from harness.domain.errors import InputError
+from harness.domain.options import Options
+from harness.domain.result import Result
+from harness.jobs.running.attempt import Attempt
+from harness.jobs.running.record import changed_settings
+from harness.jobs.running.reproduce import options_of
+from harness.jobs.running.stages import Stages
+from harness.matrix.load import load_flags
+
+
+def by_planned_id(results: Sequence[Result]) -> dict[str, list[Result]]:
+    """A runner may have put its own Python into a result's id."""
+    grouped: dict[str, list[Result]] = {}
+    for result in sorted(results, key=lambda one: one.time):
+        for name in {result.id, *options_of(result.reproduce).only}:
+            grouped.setdefault(name, []).append(result)
+    return grouped
+
+
+def kept_result(earlier: Sequence[Result], attempt: Attempt, stages: Stages) -> Result | None:
+    """The newest that answers what this command asks. The attempt has been admitted or turned away."""
+    return next((result for result in reversed(earlier) if _answers(result, attempt, stages)), None)
+
+
+def _is_the_same_cell(result: Result, cell: Cell) -> bool:
+    locked = [
+        {name: pinned_version(pin) for layer in layers.values() for name, pin in layer.items()}
+        for layers in (cell.pinned.wheels.values() if cell.pinned and result.packages else ())
+    ]
+    return (
+        not changed_settings(result, cell)
+        and result.expect == cell.expect
+        and (not locked or result.packages in locked)
+    )
+
+
+def _answers(result: Result, attempt: Attempt, stages: Stages) -> bool:
+    flags = stages.plan.flags
+    if result.status == "error" or not _is_the_same_cell(result, attempt.planned):
+        return False
+    if result.status in ("untested", "incompatible"):
+        return attempt.is_over and attempt.verdict.status == result.status
+    if flags.runner not in ("auto", result.runner):
+        return False
+    if not stages.on_device:
+        return True
+    if result.status == "built" or result.profile not in (None, flags.profile):
+        return False
+    if result.host == attempt.host and result.cards and attempt.cards and result.driver != attempt.cards[0].driver:
+        return False
+    if not result.benchmarks:
+        return True
+    baselines = {(old.id, old.time) for old in attempt.baseline if old.benchmarks and old.profile == flags.profile}
+    had_its_turns = not baselines or bool(result.baseline and (result.baseline.id, result.baseline.time) in baselines)
+    return had_its_turns and result.repeats >= (flags.repeat or 0) and _soaked(result) >= flags.soak
+
+
+def _soaked(result: Result) -> float:
+    with suppress(InputError):
+        return load_flags(Options(soak=options_of(result.reproduce).soak)).soak if result.soak else 0
+    return 0

@@ -1,0 +1,169 @@
+"""One cell's stages: admitted, built, checked. After any of them, it may have its verdict."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from harness.advice.clues import Clues
+from harness.builds.weights import published_weights
+from harness.domain.cell import NO_TORCH, Cell
+from harness.domain.errors import GpumatrixError, HostError, StackError
+from harness.domain.execution import Log
+from harness.domain.host import this_system
+from harness.domain.options import Options
+from harness.domain.progress import Progress
+from harness.domain.result import Finding, Result
+from harness.jobs.plan import Plan
+from harness.jobs.running.admission import assign_cards, other_system, refuse_unsupported
+from harness.jobs.running.attempt import Attempt
+from harness.jobs.running.baseline import baseline_of
+from harness.jobs.running.claims import next_turn
+from harness.jobs.running.process import watch, witness_of
+from harness.jobs.running.repeat import Turns
+from harness.results.architectures import with_architectures
+from harness.results.explanation import explained, failure_lines
+from harness.results.privacy import host_id
+from harness.results.verdict import Verdict
+from harness.runners.choice import Runners
+from harness.runners.launch import Launch
+from harness.runners.runner import Runner
+
+Stage = Callable[[Attempt], Verdict | None]
+
+
+@dataclass
+class Stages:
+    on_device: bool
+    options: Options
+    plan: Plan
+    runners: Runners
+    progress: Progress
+    against: Sequence[Result] = ()
+    paired: int = 0  # the speeds that all the cells have to stand against
+    host: str = field(default_factory=host_id)
+    private_names: Sequence[str] = ()
+
+    def attempt(self, cell: Cell) -> Attempt:
+        """Through all its stages."""
+        attempt = self.begin(cell)
+        self.take(attempt, self.build)
+        self.check_next([attempt])
+        return attempt
+
+    def new(self, cell: Cell) -> Attempt:
+        return Attempt(cell, cell, self.plan.forecast(cell), Log(self.progress), self.host, self.private_names)
+
+    def begin(self, cell: Cell) -> Attempt:
+        attempt = self.new(cell)
+        self.take(attempt, self.rule_out, self.assign, self.accept)
+        return attempt
+
+    def check_next(self, waiting: list[Attempt], show: Callable[[Attempt], None] = lambda _: None) -> Attempt | None:
+        """Of those that wait, the first whose cards are free. Other threads may take from the same list."""
+        with next_turn(waiting, self.plan.cards, self.progress) as attempt:
+            if attempt:
+                show(attempt)
+                self.take(attempt, self.check)
+        return attempt
+
+    def take(self, attempt: Attempt, *stages: Stage) -> None:
+        for stage in stages:
+            if not attempt.is_over and (verdict := self._contain(stage, attempt, attempt.log)):
+                attempt.log.write(failure_lines(verdict))
+                on_gpu = any(card.vendor != "cpu" for card in attempt.cards)
+                attempt.verdict = explained(verdict, attempt.log.text(), self._clues(attempt), attempt.forecast, on_gpu)
+                attempt.is_over = True
+
+    def refuse(self, attempt: Attempt, error: HostError) -> None:
+        def stage(_attempt: Attempt) -> None:
+            raise error
+
+        self.take(attempt, stage)
+
+    def _clues(self, attempt: Attempt) -> Clues:
+        question, code = attempt.forecast.question, tuple(attempt.facts.architectures or ())
+        stack = question.stack if question.is_official else None
+        return Clues(self.plan.circumstances, attempt.planned.device, question.driver, stack, code)
+
+    def _contain(self, stage: Stage, attempt: Attempt, log: Log) -> Verdict | None:
+        """One bad cell never stops the others."""
+        try:
+            return stage(attempt)
+        except GpumatrixError as error:
+            failure = error
+        except OSError as error:
+            failure = HostError(str(error), "Check the disk's free space and the folder's permissions.")
+        except Exception as error:
+            log.write(traceback.format_exc())
+            failure = HostError(f"Unexpected {error!r}", "This is a fault in gpumatrix; please report it with the log.")
+        log.write(f"{failure.cause}\n")
+        finding = Finding(cause=failure.cause, fix=failure.fix)
+        return Verdict("fail" if isinstance(failure, StackError) else "error", attempt.stage, [finding])
+
+    def rule_out(self, attempt: Attempt) -> Verdict | None:
+        if attempt.forecast.prediction == "incompatible" and not self.options.force:
+            return Verdict("incompatible", findings=[attempt.forecast.finding])
+        elsewhere = other_system(self.options.os, "linux" if self.options.hosts else this_system())
+        return Verdict("untested", findings=[elsewhere]) if elsewhere else None
+
+    def assign(self, attempt: Attempt) -> Verdict | None:
+        found = assign_cards(attempt.cell, self.plan.cards) if self.on_device else []
+        if isinstance(found, Finding):
+            return Verdict("untested", findings=[found])
+        attempt.cards = found
+        return None
+
+    def accept(self, attempt: Attempt) -> None:
+        refuse_unsupported(attempt.cell, to_judge=True, soak=bool(self._soak_seconds))
+        runner = self.runners.choose(attempt.cell, attempt.log)
+        attempt.runner = runner.name
+        attempt.cell = runner.accept(attempt.cell, attempt.log)
+
+    @property
+    def _soak_seconds(self) -> float:
+        return self.plan.flags.soak if self.on_device else 0
+
+    def runner_of(self, attempt: Attempt) -> Runner:
+        return self.runners.named(str(attempt.runner))
+
+    def measure(self, attempt: Attempt) -> None:
+        compiler = attempt.planned.image_key in self.plan.compiling
+        attempt.footprint = self.runner_of(attempt).footprint(attempt.cell, compiler, attempt.log)
+
+    def build(self, attempt: Attempt) -> None:
+        compiler = attempt.planned.image_key in self.plan.compiling
+        attempt.environment = self.runner_of(attempt).prepare(attempt.cell, compiler, attempt.log)
+
+    def check(self, attempt: Attempt) -> Verdict:
+        cell, log, attempt.stage = attempt.cell, attempt.log, "run"
+        assert attempt.environment
+        profile = self.options.profile if self.on_device and cell.stack.torch != NO_TORCH else None
+        attempt.launch = launch = Launch(cell, attempt.cards, profile, self.weights_for(cell), self._soak_seconds)
+        log.step("starting the checks")
+        first = watch(self.runner_of(attempt), attempt.environment, launch, self._clues(attempt), log)
+        attempt.facts, attempt.soak, attempt.witness = first.facts, first.soak, witness_of([first])
+        verdict = first.verdict
+        if verdict.benchmarks and (self.plan.flags.repeat or self.against):
+            with baseline_of(attempt, self.runners, self.options.prune) as baseline:
+                turns = Turns(attempt, first, self.runner_of(attempt), self._clues(attempt), baseline)
+                verdict = turns.take(self.plan.flags.repeat, self.plan.flags.threshold, self.paired)
+        return with_architectures(verdict, attempt.forecast, first.facts.architectures)
+
+    def weights_for(self, cell: Cell) -> Path | None:
+        is_needed = self.on_device and cell.stack.torch != NO_TORCH and self.options.profile == "standard"
+        weights = self._weights if is_needed else None
+        if isinstance(weights, HostError):
+            raise weights
+        return weights
+
+    @cached_property
+    def _weights(self) -> Path | HostError | None:
+        try:
+            weights = published_weights(self.options.offline, self.progress)
+        except HostError as error:
+            return error
+        if weights is None:
+            self.progress.say("The published weights are not cached, so --offline runs a seeded 124M model.")
+        return weights
