@@ -136,8 +136,9 @@ def test_an_index_that_refuses_us_is_not_blamed_on_the_stack(monkeypatch):
     with serving(password=b"me:right") as closed, serving() as other:
         monkeypatch.setenv("PIP_INDEX_URL", f"http://{other}/simple")
         monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"http://me:expired@{closed}/simple")
-        with pytest.raises(HostError, match="login"):
+        with pytest.raises(HostError, match="login") as caught:
             recipe("devices: H100\ntorch: 2.8.0\ncudnn: 9.5")
+    assert "401" in caught.value.cause and "expired" not in caught.value.cause
 
 
 def test_the_users_uv_settings_change_no_pin(folder_only, monkeypatch):

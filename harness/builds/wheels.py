@@ -242,15 +242,16 @@ class Wheelhouse:
         return {name: " ".join([f"{name}==={version}", *hashes.split()]) for name, version, hashes in found}
 
     def _refuse_closed_indexes(self, failure: str, sources: Sources) -> None:
-        """If another index knows a package, uv keeps silent about one that refused it the versions that it lacked."""
+        """Under our policy uv takes a refusal for an empty index, so each is asked alone under uv's own."""
         lacked = re.search(r"(?:no versions? of|following versions of|only(?= \S+[=<>])) ([\w.-]+)", failure)
         for index in sources.indexes if lacked else ():
+            alone = sources.only(index)
+            command = ("pip", "compile", "-", "--no-deps", "--no-build", *self.target.arguments, *alone.arguments)
             try:
-                self._uv(("compile", "-", "--no-deps"), [str(lacked and lacked[1])], index, alone=True)
+                uv(*command, stdin=lacked[1] if lacked else "", sources=alone, offline=False, log=Log(Progress()))
             except UvError as error:
-                if "could not be queried" in str(error) and not is_pytorch_index(
-                    index
-                ):  # that one refuses what it lacks
+                # PyTorch's index refuses whatever it lacks.
+                if re.search(r"\b40[13] (Unauthorized|Forbidden)", str(error)) and not is_pytorch_index(index):
                     raise HostError(f"{error.summary}.", f"Renew its login. {NETWORK_FIX}") from error
 
 
