@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCH ?= overhead against_transformers against_pip false_alarms site_scale input_scale
+BENCH ?= overhead against_transformers against_pip false_alarms site_scale input_scale remote_costs
 
 .PHONY: run test lint bench gpu-check
 

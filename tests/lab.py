@@ -242,13 +242,19 @@ def engines(two_engines, monkeypatch):
     return two_engines
 
 
+@contextmanager
+def serving_registry(folder):
+    port = free_port()
+    storage = f"storage: {{filesystem: {{rootdirectory: {folder}/r}}}}"
+    settings = write(folder / "registry.yaml", f"version: 0.1\n{storage}\nhttp: {{addr: '127.0.0.1:{port}'}}")
+    with daemon(folder, "docker-registry", "serve", settings, ready=lambda: listens(port)):
+        yield f"127.0.0.1:{port}"
+
+
 @pytest.fixture
 def registry(tmp_path):
-    port = free_port()
-    storage = f"storage: {{filesystem: {{rootdirectory: {tmp_path}/r}}}}"
-    settings = write(tmp_path / "registry.yaml", f"version: 0.1\n{storage}\nhttp: {{addr: '127.0.0.1:{port}'}}")
-    with daemon(tmp_path, "docker-registry", "serve", settings, ready=lambda: listens(port)):
-        yield f"127.0.0.1:{port}"
+    with serving_registry(tmp_path) as address:
+        yield address
 
 
 @pytest.fixture(scope="module")
