@@ -9,7 +9,7 @@ run: .venv/.run
 
 # Idle threads must sleep, or the two workers spend their time spinning against each other.
 test: .venv/.dev
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadgroup -p no:benchmark $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder -p no:benchmark $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

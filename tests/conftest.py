@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections import defaultdict
 from functools import cache
 
@@ -19,11 +20,13 @@ SERVERS = {
     "podman": ("podman", "catatonit"),
 }
 NEEDS = ("engine", "gpu", "compiler", "actionlint", "registry", "browser", "large", "musa_source", *SERVERS)
+START = time.monotonic()
 
 
 def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="also use real CUDA wheels and images")
     parser.addoption("--torch-musa", metavar="CLONE", help="hold the MUSA backend to this clone of torch_musa")
+    parser.addoption("--minutes", type=float, help="start no test after this long, and name those that are left")
     parser.addoption("--require-engine", action="store_true", help="fail, not skip, without a Docker engine")
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
 
@@ -65,6 +68,15 @@ def pytest_runtest_setup(item):
         if reason:
             item.user_properties.append(("lacks", (need, reason)))
             pytest.skip(reason)
+    if (minutes := item.config.getoption("--minutes")) is not None and time.monotonic() - START > 60 * minutes:
+        reason = f"This machine did not reach them in {minutes:g} minutes. `make test` runs them all."
+        item.user_properties.append(("lacks", ("further", reason)))
+        pytest.skip(reason)
+
+
+def pytest_collection_modifyitems(items):
+    """The groups take longest for what they cover, so they come last."""
+    items.sort(key=lambda item: bool(item.get_closest_marker("xdist_group")))
 
 
 def pytest_terminal_summary(terminalreporter):
