@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -225,9 +226,12 @@ def test_a_check_floods_its_output(scene):
     with started(*RUN) as process:
         reaches(process, "check test_mine.py")
         scene.order("for _ in range(3000): print('x' * 100_000)")
+        peaks = []  # not by wait4, whose figure starts at the size of the process that forked
+        while process.poll() is None:
+            peaks += re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            time.sleep(0.1)
         said = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert (status, usage.ru_maxrss < 250_000, len(said) < 10_000) == (0, True, True)
+    assert (process.returncode, int(peaks[-1]) < 250_000, len(said) < 10_000) == (0, True, True)
     assert "characters left out" in stored_logs() and len(stored_logs()) < 2_000_000
     scene.recovers("pass")
 

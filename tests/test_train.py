@@ -6,6 +6,7 @@ import pty
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -247,15 +248,21 @@ def test_a_hub_model_at_a_harsh_rate_gets_both_warnings():
     assert AutoTokenizer.from_pretrained("m").encode("Hello world") == [15496, 995]
 
 
+# A child's peak starts at the size of the process that forked it, so a small one stands between.
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def test_ten_times_the_text_trains_in_the_same_memory(tmp_path):
     def peak(megabytes):
         with Path("text.txt").open("w") as file:
             file.writelines(TEXT for _ in range(megabytes * 10**6 // len(TEXT)))
         env = environment(GPUMATRIX_CACHE=tmp_path / "cache")
-        process = subprocess.Popen([*COMMAND, *TINY, "--save-to", f"m{megabytes}", "--steps", "3"], env=env)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        return usage.ru_maxrss
+        command = [sys.executable, "-c", PEAK, *COMMAND, *TINY, "--save-to", f"m{megabytes}", "--steps", "3"]
+        return int(subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout.split()[-1])
 
     write("cache/host-id", host_id())  # where the machine has no id of its own
     assert peak(60) - peak(6) < 30_000  # kB; the text alone would be 54,000 more
