@@ -131,3 +131,12 @@ def test_standard_input_and_the_printed_answer():
 
     assert f"Log: {HIP}\n    Fix: Set HSA_OVERRIDE_GFX_VERSION=10.3.0" in printed(HIP)
     assert printed("KeyError: 'x'") == "The log shows no known fault of the GPU stack.\n"
+
+
+@pytest.mark.parametrize("stamp", ["2026-01-01T10:00:00.1234567Z ", "[10:00:00] ", "#7 3.21 ", "10:00:00 [rank0]: "])
+def test_a_stamp_before_each_line_changes_no_answer(stamp):
+    def causes(log):
+        return [finding.cause for finding in explain(log).findings]
+
+    for log in (*INNOCENT, *(sample[0] for sample in SAMPLES.values())):
+        assert causes(textwrap.indent(log, stamp, lambda _: True)) == causes(log), log

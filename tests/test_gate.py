@@ -117,6 +117,16 @@ def test_no_flag_hides_a_later_failure(host):
     assert "`gpumatrix run -f gone.yaml --only l4`" in admitted()[1]
 
 
+def test_a_later_result_that_cannot_be_read_might_be_a_failure(host):
+    stored(L4, day=1)
+    write("reports/results/l4_20260101T000000Z_0.json", "{")
+    assert admitted()[0] == "l4"
+    write("reports/results/l4_20260103T000000Z_0.json", '{"format": 2}')
+    assert admitted()[0] is None
+    stored(L4, day=3)
+    assert admitted()[0] == "l4"
+
+
 def test_a_precision_counts_only_where_it_passed(host):
     checks = [Check(name=f"training[{name}]", outcome="passed") for name in ("bf16", "fp16")]
     stored(L4, status="partial", checks=[*checks, Check(name="logits[fp16]", outcome="failed", feature="fp16")])

@@ -120,7 +120,16 @@ def test_a_sample_stops_at_the_end_of_text_and_no_character_is_split(verified):
     assert "From its training: This model started from scratch" in done.stderr
 
 
-def test_the_first_sample_is_shown_as_it_comes_and_the_others_in_their_turn(capsys):
+def test_a_sample_cannot_spell_a_command_of_github_actions(capsys, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    stream = Streaming("", 1)
+    for piece in ((0, "a\n:", False), (0, ":error::x", True)):
+        stream.text(*piece)
+    assert capsys.readouterr().out == "a\n: :error::x\n"
+
+
+def test_the_first_sample_is_shown_as_it_comes_and_the_others_in_their_turn(capsys, monkeypatch):
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
     stream, shown = Streaming("> ", 2), []
     for piece in ((0, "a", False), (1, "x", False), (1, "", True), (0, "b", False), (0, "", True)):
         stream.text(*piece)

@@ -157,6 +157,12 @@ def test_a_file_as_people_save_it_plans_the_same_cells(encoding):
         ("devices:\n  - cpu\n  - {name: H100, cuont: 2}", 3, "`cuont`", "`count`"),
         ("overrides:\n  - match: {device: cpu}\n    workaround: {env: {A: b}}", 3, "`note` is missing", "note:"),
         ("cuda: 12.6\ntorch: 2.8\ncuda: 12.8", 3, "twice", "Keep one"),
+        ("torch:2.8\ncuda: 12.8", 1, "colon", "space"),
+        ("torch: 2.8\n---\ncuda: 12.8", 2, "second document", "---"),
+        ("torch: 2.8\nformat: 2", 2, "not a key", "newer gpumatrix"),
+        ("devices: [{name: H100, price: 1,600}]", 1, "`600`", "1600"),
+        ("torch: 2.8\ndevices: H100, A100", 2, "several devices", "[H100, A100]"),
+        ("devices: cpu,auto", 1, "several devices", "[cpu, auto]"),
         ("devices:\n\t- cpu", 2, "tab", "spaces"),
         ("torch: 2.8\ncuda: [12.6, 12.8\nrocm: 7.2", 2, "expected", "Close the bracket"),
         ("torch: 2.8\ncuda: 12,8", 2, "comma", "12.8"),
@@ -228,3 +234,8 @@ def test_an_override_for_one_card_does_not_reach_a_list_that_holds_it():
 def test_a_bad_list_of_cards_gets_its_line_and_cause(devices, said):
     with pytest.raises(InputError, match=rf"matrix.yaml:2: .*{said}"):
         expand(f"note: n\ndevices: {devices}")
+
+
+def test_a_key_that_only_holds_anchors_and_a_version_without_its_point_are_read():
+    written = "x-card: &card {name: H100, count: 2}\ndevices: [*card]\ntorch: 2.8.0\ncuda: 128"
+    assert ids(written) == ["h100-x2-cuda12.8-torch2.8.0-py3.11"]

@@ -50,6 +50,14 @@ def test_a_value_that_would_be_more_than_a_value_is_refused_and_no_password_is_e
     assert "hunter2222" not in done.stdout + done.stderr
 
 
+def test_a_setup_line_is_refused_for_a_token_of_the_shells_and_not_for_a_word(monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+    monkeypatch.setenv("MY_TOKEN", token := "0a1b2c3d4e5f" * 2)
+    assert expand("devices: cpu\nsetup: [apt-get install postgresql, 'pip install git+ssh://git@example.org/a']")
+    with pytest.raises(InputError, match=r"`fetch \*\*\*` seems"):
+        expand(f"devices: cpu\nsetup: fetch {token}")
+
+
 def test_a_name_cannot_lead_out_of_the_folder():
     assert expand("devices: cpu\ntorch: 2.8.0\nname: ../../x\nmodes: {/etc/: {}}")[0].id.endswith("py3.11-etc-x")
 

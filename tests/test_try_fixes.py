@@ -10,7 +10,8 @@ from trial import inject
 from harness.advice.remedies import applied, remedies
 from harness.advice.snippets import override_for
 from harness.domain.host import Card
-from harness.domain.result import Check
+from harness.domain.result import Check, Result
+from harness.jobs.running.record import changed_settings
 from harness.vendors import VENDORS
 
 RUN = ("run", "--runner", "current", "--profile", "quick")
@@ -51,7 +52,6 @@ def test_a_remedy_that_works_is_printed_and_works_when_pasted():
 @pytest.mark.parametrize(
     ("body", "statuses", "said"),
     [
-        ("assert precision == 'fp32'", ["fail", "workaround"], "dtype: fp32"),
         ("assert precision == 'fp32' and __import__('pytest').skip()", ["fail"], "in vain"),
         ("assert False", ["fail"], "in vain: dtype fp32"),
     ],
@@ -62,6 +62,18 @@ def test_fp32_is_tried_and_only_a_pass_counts(body, statuses, said):
     (cell,) = cells_of(*RUN, "--try-fixes", code=int(statuses == ["fail"]))
     assert (stored(), cell["status"], said in json.dumps(cell["findings"])) == (statuses, statuses[-1], True)
     assert cell["reproduce"].endswith("--try-fixes")
+
+
+def test_resume_keeps_a_mended_pass_only_for_the_same_question():
+    write("test_mine.py", "def test_it(precision):\n    assert precision == 'fp32'")
+    write("matrix.yaml", "devices: cpu\ndtype: bf16\nchecks: test_mine.py")
+    (mended,) = cells_of(*RUN, "--try-fixes")
+    assert mended["status"] == "workaround" and "dtype: fp32" in mended["findings"][0]["matrix"]
+    assert (mended["settings"]["dtype"], mended["settings_as_written"]["dtype"]) == ("fp32", "bf16")
+    assert cells_of(*RUN, "--try-fixes", "--resume") == [mended]
+    assert cells_of(*RUN, "--resume", code=1)[0]["status"] == "fail" and stored() == ["fail", "workaround"]
+    (edited,) = expand("devices: cpu\ndtype: fp16\nchecks: test_mine.py")
+    assert changed_settings(Result.model_validate(mended), edited) == ["dtype"]
 
 
 def offered(matrix, cards, failed, host=(), named=()):

@@ -18,6 +18,11 @@ LINE_LIMIT, QUOTE_LIMIT, MOST_SHAPES, MOST_FAILURES = 2000, 400, 200_000, 1000
 NO_DIGITS = str.maketrans("", "", "0123456789")
 # A traceback shows the source that could raise an error, whether or not it did.
 SOURCE_CODE = re.compile(r"\s*(-+> *)?(\d+ +)?(raise |except |if |elif |assert |warnings\.warn\(|print\()")
+# What CI systems, `docker logs -t`, BuildKit, the kernel and torchrun put before each line.
+STAMPS = re.compile(
+    r"^(?:(?:\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?"
+    r"|#\d+ \d+\.\d+|\[ *\d+\.\d+\]|\[rank\d+\]:)(?: |$))+"
+)
 NO_CLUES = Clues(Circumstances())
 
 
@@ -40,7 +45,7 @@ def condensed(log: str) -> str:
     """Without the repeats of lines that differ only in their numbers, so that a long log is read whole."""
     seen, kept = Counter[str](), io.StringIO()
     for found in re.finditer(r"[^\r\n]*(?:\r\n?|\n|$)", log):
-        line = plain(found[0].rstrip("\r\n"))
+        line = STAMPS.sub("", plain(found[0].rstrip("\r\n")))
         if len(seen) > MOST_SHAPES:
             seen.clear()
         for start in range(0, len(line), LINE_LIMIT - QUOTE_LIMIT):  # overlapping, so that no message is cut

@@ -1,12 +1,13 @@
 """What `train` and `generate` print."""
 
+import os
 import shlex
 import sys
 from collections import defaultdict
 from pathlib import Path
 
 from harness.cli.display import Display
-from harness.domain.execution import plain
+from harness.domain.execution import plain, printable
 from harness.domain.use import Trained
 from harness.report.loss_chart import as_text
 from harness.report.wording import rate
@@ -37,6 +38,7 @@ class Streaming(Display):
         super().__init__()
         self.prompt, self.samples = prompt, samples
         self.showing, self.is_begun = 0, False
+        self.in_actions = "GITHUB_ACTIONS" in os.environ  # whole samples there, since a command may span two pieces
         self.waiting, self.over = defaultdict[int, str](str), set[int]()
 
     def doing(self, text: str) -> None:
@@ -45,7 +47,7 @@ class Streaming(Display):
     def text(self, sample: int, piece: str, is_over: bool) -> None:
         self.waiting[sample] += piece
         self.over |= {sample} if is_over else set()
-        while self.showing in self.waiting:
+        while self.showing in (self.over if self.in_actions else self.waiting):
             heading = f"--- {self.showing + 1} ---\n" * (self.samples > 1) + self.prompt
             self._write(heading * (not self.is_begun) + self.waiting.pop(self.showing))
             self.is_begun = self.showing not in self.over
@@ -54,5 +56,6 @@ class Streaming(Display):
                 self.showing += 1
 
     def _write(self, text: str) -> None:
+        text = printable(text) if self.in_actions else text
         sys.stdout.write(plain(text) if sys.stdout.isatty() else text)  # a model may spell a terminal's commands
         sys.stdout.flush()

@@ -188,6 +188,7 @@ class Result(Record):
     expect: str | None = None
     workaround: str | None = None
     settings: StoredSettings = StoredSettings()
+    settings_as_written: StoredSettings | None = None  # if --try-fixes changed them
     inherited: dict[str, str] = {}  # the shell's variables that bear on speed, outside a container
     prediction: Prediction = "unknown"
     reasons: list[str] = []

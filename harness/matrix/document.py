@@ -1,6 +1,7 @@
 """YAML to plain data in which every value is text, with the line that each came from."""
 
 import codecs
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ SIZE_LIMIT_BYTES = 1 << 20
 VALUE_LIMIT = 100_000  # after aliases are expanded; a long one counts once for each 100 characters
 DEPTH_LIMIT = 20
 CASED_MAPPINGS = ("env", "modes")  # their keys are the user's own words
+FOR_ANCHORS = "x-"  # starts a key at the top that is not read, as in Compose
 TOO_FAR = (
     f"the file nests or expands too far: over {DEPTH_LIMIT} levels or {VALUE_LIMIT:,} values.",
     "Look for an alias that repeats itself, or split the matrix.",
@@ -98,6 +100,11 @@ def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> InputError:
             return InputError(f"{path}:{line}: {name} was pasted in here.", "Type this line again, or remove it.")
     if "\\t" in (error.problem or ""):
         return InputError(f"{path}:{line}: YAML does not allow a tab here.", "Use spaces.")
+    if "single document" in context:
+        return InputError(f"{path}:{line}: a second document starts here.", "A matrix is one: remove the `---`.")
+    if tight := re.search(r"(?m)^[ -]*\w+:(?!//)\S", "\n".join(text.split("\n")[:line])):
+        line = text[: tight.start()].count("\n") + 1
+        return InputError(f"{path}:{line}: the colon runs into its value.", "Put a space after it.")
     fix = "Check the indentation, and quote any value that holds `: `, `#` or a leading `*`."
     if error.context_mark and any(word in context for word in ("flow", "quoted", "simple key")):
         line = error.context_mark.line + 1  # where it opened; the parser notices only later
@@ -116,6 +123,8 @@ def _convert(node: yaml.Node, location: Location, document: Document) -> object:
         return [_convert(item, (*location, index), document) for index, item in enumerate(node.value)]
     converted = {}
     for key, (line, value) in _entries(node, location, document, depth=0).items():
+        if not location and key.startswith(FOR_ANCHORS):
+            continue
         document.lines[(*location, key)] = line
         converted[key] = _convert(value, (*location, key), document)
     return converted

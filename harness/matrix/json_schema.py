@@ -5,6 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from harness.matrix.document import FOR_ANCHORS
 from harness.matrix.schema import Matrix
 
 MEANINGS = {
@@ -85,4 +86,9 @@ def json_schema() -> dict[str, Any]:
         keys |= {key: SCALAR for key in ("timeout", "time", "vendor") if key in keys}  # these have several spellings
         keys |= {key: {"description": MEANINGS[key], **value} for key, value in keys.items()}
     sections |= {name: {"anyOf": [sections[name], short]} for name, short in SHORT_FORMS.items()}
-    return {"$schema": AsWritten.schema_dialect, **schema, "title": "gpumatrix matrix"}
+    return {
+        "$schema": AsWritten.schema_dialect,
+        **schema,
+        "patternProperties": {f"^{FOR_ANCHORS}": {}},
+        "title": "gpumatrix matrix",
+    }

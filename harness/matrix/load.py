@@ -91,9 +91,10 @@ def _explain(details: ErrorDetails, model: type[BaseModel]) -> tuple[str, str]:
     if kind == "extra_forbidden":
         keys = _keys_at(location[:-1], model)
         close = difflib.get_close_matches(key, keys, n=1)
-        fix = f"Did you mean `{close[0]}`?" if close else f"The keys here are: {', '.join(keys)}."
+        others = f"The keys here are: {', '.join(keys)}. A matrix from a newer gpumatrix needs an upgrade."
+        fix = f"Did you mean `{close[0]}`?" if close else others
         if key.isdigit():
-            fix = "Write versions with a point, and several of them in [brackets]."
+            fix = "A comma ends a value here. Write numbers like 12.8 or 1600, and a list in [brackets]."
         return f"`{key}` is not a key here.", fix
     if kind == "missing":
         return f"`{key}` is missing.", f"Add `{key}: ...` to this entry."

@@ -8,9 +8,9 @@ from typing import Annotated, TypeVar
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from harness.catalog.cards import named_architecture, plain_name
+from harness.catalog.cards import models_of, named_architecture, plain_name
 from harness.domain.cell import BUNDLED, IMAGE_NAME, NO_TORCH, PLUS, precision_name, slug
-from harness.domain.credentials import without_credentials
+from harness.domain.credentials import SHORTEST_TOKEN, known_secrets, without_credentials
 from harness.domain.versions import line_of
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ def _version(example: str, prefix: str = "v", word: str | None = None, most: int
 
 
 def _cuda(text: str) -> str:
-    return _version("12.8", "v|cuda")(re.sub(r"(?i)^cu(\d\d)(\d)$", r"\1.\2", text.strip()))
+    return _version("12.8", "v|cuda")(re.sub(r"(?i)^(?:cu)?(\d\d)(\d)$", r"\1.\2", text.strip()))
 
 
 def _python(text: str) -> str:
@@ -84,6 +84,9 @@ def _together(value: object) -> object:
 def _cards(text: str) -> str:
     words = " ".join(text.split())
     names = re.split(r"(?i) \+ |(?<!max) ?\+ ?(?=[a-z])", words)  # not in Ryzen AI Max+
+    listed = [part.strip() for part in _short(words).split(",")] if "," in words else []
+    if sum(part.lower() in ("cpu", "auto") or bool(models_of(part)) for part in listed) > 1:
+        raise ValueError(f"`{words}` is several devices.", f"Write a list: [{', '.join(listed)}], or repeat the flag.")
     if len(names) > MOST_CARDS:
         raise ValueError(f"these are {len(names)} cards.", f"A cell may have {MOST_CARDS}.")
     return PLUS.join(_card(plain_name(_short(name))) for name in names)
@@ -125,9 +128,12 @@ def _index(text: str) -> str:
 
 
 def _setup(text: str) -> str:
-    if without_credentials(text) != text:
+    # A short value of the shell's, such as a test database's password, is often an ordinary word here.
+    secrets = [value for value in known_secrets({}) if len(value) >= SHORTEST_TOKEN]
+    line = text.replace("://git@", "://")
+    if (masked := without_credentials(line, secrets)) != line:
         fix = "Fetch it through `packages`, or put it in a `base` image. If it is none, give it another name."
-        raise ValueError("this `setup` line seems to hold a credential, which the image's history would keep.", fix)
+        raise ValueError(f"`{masked[:200]}` seems to hold a credential, which the image's history would keep.", fix)
     return text
 
 

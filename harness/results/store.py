@@ -4,7 +4,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
@@ -17,6 +17,7 @@ from harness.domain.progress import Progress
 from harness.domain.result import FORMAT, Result
 
 PUSHED = ".pushed"
+NEWER = "it is from a newer gpumatrix. Upgrade to read it."
 LIMIT_BYTES = 32 << 20  # of a result, and of its log
 
 
@@ -83,7 +84,8 @@ def load_given(out: Path) -> list[Stored]:
     skipped: list[str] = []
     stored = _load(out / "results" if (out / "results").is_dir() or out.name != "results" else out, skipped.append)
     if skipped:
-        raise InputError(skipped[0].replace("Skipped", "Cannot compare", 1), "Restore the file, or remove it.")
+        fix = "Upgrade gpumatrix." if skipped[0].endswith(NEWER) else "Restore the file, or remove it."
+        raise InputError(skipped[0].replace("Skipped", "Cannot compare", 1), fix)
     if not stored:
         cause = f"{out} holds no results." if out.is_dir() else f"There is no folder {out}."
         raise InputError(cause, "Give the --out folder of a `run` or a `build`.")
@@ -95,6 +97,17 @@ def load_all(out: Path, progress: Progress) -> list[Stored]:
     return _load(out / "results", progress.say)
 
 
+def cell_and_time(path: Path) -> tuple[str, str]:
+    """As a result's name tells them."""
+    cell, _, rest = path.name.partition("_")
+    return cell, rest.partition("_")[0]
+
+
+def unread_beside(out: Path, stored: Sequence[Stored]) -> dict[str, str]:
+    """For each cell with a file that `load_all` passed over, the time of the newest."""
+    return dict(sorted(map(cell_and_time, {*(out / "results").rglob("*.json")} - {item.path for item in stored})))
+
+
 class Unreadable(Exception):
     """Its text says why."""
 
@@ -103,7 +116,7 @@ def read_result(path: Path) -> Result:
     try:
         data = json.loads(read_plain(path, LIMIT_BYTES, follow_links=True))
         if data["format"] > FORMAT:
-            raise Unreadable("it is from a newer gpumatrix. Upgrade to read it.")
+            raise Unreadable(NEWER)
         result = Result.model_validate(data)
         result.model_dump_json()  # half a character passes validation, and cannot be written
         return result.model_copy(update={"time": result.time.astimezone(UTC)})

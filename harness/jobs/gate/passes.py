@@ -1,5 +1,6 @@
 """This host's stored passes that fit the flags, the best first."""
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from harness.catalog.cards import architecture_of, canonical_name, names_card
@@ -13,7 +14,7 @@ from harness.matrix.load import load_flags
 from harness.matrix.schema import Axes, Flags
 from harness.results.latest import latest
 from harness.results.privacy import host_id
-from harness.results.store import load_all
+from harness.results.store import Stored, cell_and_time, load_all, unread_beside
 
 
 def wants_a_gpu(options: Options) -> bool:
@@ -27,12 +28,15 @@ def passes(options: Options, work: str, progress: Progress) -> tuple[list[Result
     """Also the fitting cells whose newest evidence is a failure."""
     flags, host, gpu_only = load_flags(options), host_id(), wants_a_gpu(options)
     only = [options.only] if isinstance(options.only, str) else options.only
-    stored = [item for item in load_all(options.output_folder, progress) if item.result.host == host]
+    readable = load_all(options.output_folder, progress)
+    unread = unread_beside(options.output_folder, readable)
+    stored = [item for item in readable if item.result.host == host]
     # Before any flag narrows them: a failure on any runner replaces every pass, and a pass only those of its own.
     standing = {
         item.path: item.result
         for runner in {item.result.runner for item in stored}
         for item in latest([one for one in stored if one.result.runner == runner or one.result.status == "fail"])
+        if not _may_be_replaced(item, unread, progress)
     }
     fitting = [
         result
@@ -45,6 +49,13 @@ def passes(options: Options, work: str, progress: Progress) -> tuple[list[Result
     ]
     fitting.sort(key=lambda result: _rank(result, "generate" if work == "generate" else "train"))
     return [one for one in fitting if one.status in PASSING], [one for one in fitting if one.status == "fail"]
+
+
+def _may_be_replaced(item: Stored, unread: Mapping[str, str], progress: Progress) -> bool:
+    cell, time = cell_and_time(item.path)
+    if is_doubtful := cell in unread and unread[cell] >= time:
+        progress.say(f"{item.result.id} has a later result that cannot be read, which might be a failure.")
+    return is_doubtful
 
 
 def _rank(result: Result, benchmark: str) -> tuple[object, ...]:

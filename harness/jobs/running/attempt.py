@@ -40,6 +40,7 @@ class Attempt:
     witness: Witness | None = None
     baseline: Sequence[Result] = ()  # the stored results of the cell that it stands against
     rerun: Rerun | None = None
+    as_written: Cell | None = None  # before --try-fixes changed it
     remarks: list[Finding] = field(default_factory=list)  # that do not bear on its status
 
     @property

@@ -28,11 +28,8 @@ def stored_settings(cell: Cell) -> StoredSettings:
 
 def changed_settings(result: Result, cell: Cell) -> list[str]:
     """A remedy from --try-fixes is in the result, though perhaps not yet in the matrix."""
-    now, then = stored_settings(cell), result.settings
-    remedy = result.findings[0].matrix or "" if result.is_mended else ""
-    added = {name: value for name, value in then.env.items() if f"{name}:" in remedy}
-    now = now.model_copy(update={"env": now.env | added, "dtype": then.dtype if "dtype:" in remedy else now.dtype})
-    return [name for name, value in now if value != getattr(then, name)]
+    now, versions = stored_settings(cell), filter(None, (result.settings, result.settings_as_written))
+    return min(([name for name, value in now if value != getattr(then, name)] for then in versions), key=len)
 
 
 def traits_of(attempt: Attempt) -> Traits:
@@ -73,6 +70,7 @@ def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | N
         expect=cell.expect,
         workaround=cell.workaround,
         settings=stored_settings(cell),
+        settings_as_written=stored_settings(attempt.as_written) if attempt.as_written else None,
         prediction=attempt.forecast.prediction,
         reasons=attempt.forecast.reasons,
         declared=cell.stack.versions,

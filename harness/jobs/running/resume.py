@@ -8,7 +8,7 @@ from harness.domain.errors import InputError
 from harness.domain.options import Options
 from harness.domain.result import Result
 from harness.jobs.running.attempt import Attempt
-from harness.jobs.running.record import changed_settings
+from harness.jobs.running.record import changed_settings, stored_settings
 from harness.jobs.running.reproduce import options_of
 from harness.jobs.running.stages import Stages
 from harness.matrix.load import load_flags
@@ -46,7 +46,7 @@ def _answers(result: Result, attempt: Attempt, stages: Stages) -> bool:
         return False
     if result.status in ("untested", "incompatible"):
         return attempt.is_over and attempt.verdict.status == result.status
-    if flags.runner not in ("auto", result.runner):
+    if flags.runner not in ("auto", result.runner) or not _fits_try_fixes(result, attempt.planned, stages.options):
         return False
     if not stages.on_device:
         return True
@@ -59,6 +59,12 @@ def _answers(result: Result, attempt: Attempt, stages: Stages) -> bool:
     baselines = {(old.id, old.time) for old in attempt.baseline if old.benchmarks and old.profile == flags.profile}
     had_its_turns = not baselines or bool(result.baseline and (result.baseline.id, result.baseline.time) in baselines)
     return had_its_turns and result.repeats >= (flags.repeat or 0) and _soaked(result) >= flags.soak
+
+
+def _fits_try_fixes(result: Result, cell: Cell, options: Options) -> bool:
+    if options.try_fixes:
+        return result.status != "fail" or result.is_excused or options_of(result.reproduce).try_fixes
+    return not result.is_mended or result.settings == stored_settings(cell)  # it has been pasted in
 
 
 def _soaked(result: Result) -> float:

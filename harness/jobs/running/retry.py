@@ -51,6 +51,7 @@ class Retries:
             fix="It passes with this workaround. Paste it into the matrix, after any other `overrides`.",
             matrix=override_for(passed.planned, passed.planned.workaround_as_written),
         )
+        passed.as_written = self.first.planned
         passed.verdict = replace(passed.verdict, findings=[finding, *passed.verdict.findings])
         return passed
 
