@@ -18,6 +18,9 @@ COMMAND = [sys.executable, "-m", "harness"]
 QUICK_CPU = ("--device", "cpu", "--torch", TORCH, "--profile", "quick")
 # A container inherits no variable, and threads that spin take ten times as long beside the other tests.
 SLEEPING_THREADS = "env: {OMP_WAIT_POLICY: passive}"
+CPUINFO = Path("/proc/cpuinfo")
+# What a CPU cell without a `dtype` is timed in, by the kernel's word rather than torch's.
+CPU_PRECISION = "bf16" if CPUINFO.exists() and "avx512_bf16" in CPUINFO.read_text() else "fp32"
 
 
 def write(name, text):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import stand_ins
 from faults import HALF_NAN
-from support import cell_pages, cells_of, outcomes, put_tool, stored_logs, write
+from support import CPU_PRECISION, cell_pages, cells_of, outcomes, put_tool, stored_logs, write
 from trial import inject, trial
 
 from harness.runners.installed import installed_stack
@@ -40,7 +40,9 @@ def test_the_published_model_passes_and_counts_only_processed_tokens():
             benchmark["tokens_per_second"]
         )
     alone, batch, train = cell["benchmarks"]
-    assert alone["limit_tokens_per_second"] == pytest.approx(alone["bandwidth_bytes_per_second"] / 494e6, rel=1e-3)
+    assert {benchmark["dtype"] for benchmark in cell["benchmarks"]} == {CPU_PRECISION}
+    weights = {"fp32": 494e6, "bf16": 247e6}[CPU_PRECISION]
+    assert alone["limit_tokens_per_second"] == pytest.approx(alone["bandwidth_bytes_per_second"] / weights, rel=1e-3)
     assert train["limit_tokens_per_second"] == pytest.approx(train["matmul_flops_per_second"] / 748.3e6, rel=1e-3)
     assert alone["first_token_seconds"] > 0 and batch["first_token_seconds"] > 0 and train["compile_seconds"] is None
     page = cell_pages()

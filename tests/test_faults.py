@@ -24,6 +24,13 @@ def test_a_fault_is_caught_by_the_check_that_names_it(fault, profile):
     assert (found.verdict.status == "fail") != fault.is_further
 
 
+@pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
+def test_the_soak_catches_a_loss_that_is_off_by_a_hundredth_in_any_precision(dtype):
+    (fault,) = (fault for fault in FAULTS if fault.words == "a step's loss")
+    found = trial(fault.code, only="soak", soak=1, dtype=dtype)
+    assert found["soak"].outcome == "failed" and fault.words in found["soak"].message, found
+
+
 def test_the_docs_list_every_fault():
     rows = re.findall(r"(?m)^\| (.+?) \| `(.+?)`", (ROOT / "docs/faults.md").read_text())
     assert [(name[0].lower() + name[1:], check) for name, check in rows] == [

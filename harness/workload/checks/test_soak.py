@@ -18,13 +18,15 @@ from ..recorder import Recorder
 from ..subject import Subject
 
 FEWEST_ROUNDS = 3  # drift compares the first third with the last
+# One rounding in bf16. A step repeats the same kernels on the same batch, and its loss is a mean in fp32.
+LOOSEST_LOSS_TOLERANCE = 2.0**-8
 
 
 def judge_round(judge: Judge, subject: Subject, found: Answers, first: Answers) -> None:
     same, exact = judge.of(subject).compared_with("the start"), judge.of(subject).in_precision("fp32")
-    judge.compared_with("the start").close(
-        "a step's loss", found["losses"], np.full_like(found["losses"], first["losses"][-1])
-    )
+    steady, losses = judge.compared_with("the start"), found["losses"]
+    gain = min(1, LOOSEST_LOSS_TOLERANCE / steady.tolerance)
+    steady.close("a step's loss", losses, np.full_like(losses, first["losses"][-1]), gain)
     # In fp16 the loss scale grows until a step overflows, and that step is dropped.
     norms = found["norms"][np.isfinite(found["norms"])] if judge.precision == "fp16" else found["norms"]
     if len(norms):
