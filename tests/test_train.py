@@ -35,7 +35,7 @@ def files(folder):
 
 
 def test_accumulation_and_two_processes_give_the_update_of_one_large_batch(passes):
-    steps = ("--steps", "4", "--clip", "0")
+    steps = ("--steps", "4", "--clip", "0", "--precision", "fp32")
     trained("whole", *steps, "--batch-size", "8")
     trained("parts", *steps, "--batch-size", "2", "--accumulation", "4")
     assert "-x2-" in trained("two", *steps, "--batch-size", "4", "--accumulation", "2", "--out", passes(2))["cell"]
