@@ -140,9 +140,8 @@ def test_a_tiny_model_that_goes_on_in_another_folder_is_still_from_scratch():
 
 
 def test_the_output_is_a_folder_that_transformers_loads_with_its_record_and_figures():
-    done = gpumatrix(
-        *TINY, "--save-to", "a b/m", "--epochs", "0.5", "--warm-up", "4", "--generate-every", "5", "--json"
-    )
+    flags = ("--epochs", "0.5", "--warm-up", "4", "--generate-every", "5", "--precision", "fp32")
+    done = gpumatrix(*TINY, "--save-to", "a b/m", *flags, "--json")
     outcome, record, rows = (
         json.loads(done.stdout),
         json.loads(Path("a b/m/gpumatrix.json").read_text()),

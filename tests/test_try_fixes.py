@@ -70,8 +70,8 @@ def test_resume_keeps_a_mended_pass_only_for_the_same_question():
     (mended,) = cells_of(*RUN, "--try-fixes")
     assert mended["status"] == "workaround" and "dtype: fp32" in mended["findings"][0]["matrix"]
     assert (mended["settings"]["dtype"], mended["settings_as_written"]["dtype"]) == ("fp32", "bf16")
-    assert cells_of(*RUN, "--try-fixes", "--resume") == [mended]
-    assert cells_of(*RUN, "--resume", code=1)[0]["status"] == "fail" and stored() == ["fail", "workaround"]
+    assert cells_of(*RUN, "--try-fixes", "--resume") == [mended] and stored() == ["fail", "workaround"]
+    assert cells_of(*RUN, "--resume", code=1)[0]["status"] == "fail" and stored() == ["fail", "workaround", "fail"]
     (edited,) = expand("devices: cpu\ndtype: fp16\nchecks: test_mine.py")
     assert changed_settings(Result.model_validate(mended), edited) == ["dtype"]
 
