@@ -4,7 +4,6 @@ import getpass
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import docker
 import pytest
-from support import COMMAND, environment, expand, put_tool, write
+from support import COMMAND, environment, expand, hear_signals, put_tool, write
 
 from harness.domain.execution import Log
 from harness.domain.progress import Progress
@@ -122,7 +121,7 @@ def started(*arguments, **env):
         stderr=subprocess.PIPE,
         text=True,
         env=environment(**env),
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
+        preexec_fn=hear_signals,
     ) as process:
         try:
             yield process

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -21,6 +22,12 @@ SLEEPING_THREADS = "env: {OMP_WAIT_POLICY: passive}"
 CPUINFO = Path("/proc/cpuinfo")
 # What a CPU cell without a `dtype` is timed in, by the kernel's word rather than torch's.
 CPU_PRECISION = "bf16" if CPUINFO.exists() and "avx512_bf16" in CPUINFO.read_text() else "fp32"
+
+
+def hear_signals():
+    """For `preexec_fn`: in the background or under nohup, a child inherits them ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def write(name, text):

@@ -19,6 +19,7 @@ from support import (
     cells_of,
     environment,
     gpumatrix,
+    hear_signals,
     outcomes,
     put_tool,
     stored_logs,
@@ -142,7 +143,7 @@ def test_no_container_outlives_an_interrupted_run(client, stop):
         stderr=subprocess.PIPE,
         text=True,
         env=environment(),
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
+        preexec_fn=hear_signals,
     ) as process:
         assert any("check test_wait.py" in line for line in process.stderr)
         assert containers(client) - before

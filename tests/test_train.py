@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import COMMAND, environment, gpumatrix, write
+from support import COMMAND, environment, gpumatrix, hear_signals, write
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from using import TEXT, TINY, inside, metrics, trained, weights
 
@@ -106,7 +106,7 @@ def test_ctrl_c_on_a_terminal_saves_and_a_second_run_is_kept_out_meanwhile():
         text=True,
         env=environment(),
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
+        preexec_fn=hear_signals,
     ) as process:
         shown = next(line for line in process.stderr if line.startswith("step 2 "))
         refused = trained("m", "--max-minutes", "10", code=2)
@@ -123,7 +123,7 @@ def test_ctrl_c_on_a_terminal_saves_and_a_second_run_is_kept_out_meanwhile():
 def test_a_run_whose_display_has_gone_still_saves(gone):
     ours, theirs = pty.openpty() if gone == "terminal" else os.pipe()
     command = [*COMMAND, *TINY, "--save-to", "m", "--max-minutes", "10", "--evaluate-every", "1"]
-    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment()) as process:
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment(), preexec_fn=hear_signals) as process:
         shown = b""
         while b"step 3 " not in shown:
             shown += os.read(ours, 1000)
