@@ -101,23 +101,6 @@ def test_a_cell_that_cannot_be_honoured_is_an_error(matrix, said):
     assert said in cell["findings"][0]["cause"]
 
 
-def test_clean_removes_only_what_we_made(tmp_path, monkeypatch):
-    from harness.builds.cache import cache_folder
-
-    monkeypatch.setenv("GPUMATRIX_CACHE", str(tmp_path))
-    environment, wheel = (write(cache_folder(name) / "a/file", "") for name in ("environments", "wheels"))
-    theirs = write("weights/my-own.bin", "")
-
-    def removed(*flags):
-        return [
-            Path(item).name for item in json.loads(gpumatrix("clean", "--json", *flags, **NO_ENGINE).stdout)["removed"]
-        ]
-
-    assert (removed("--dry-run"), environment.exists()) == (["environments"], True)
-    assert (removed(), environment.exists(), wheel.exists()) == (["environments"], False, True)
-    assert (removed("--downloads"), wheel.exists(), theirs.exists()) == (["wheels"], False, True)
-
-
 @pytest.mark.parametrize(
     ("arguments", "absent"),
     [

@@ -5,6 +5,7 @@ import stat
 from pathlib import Path
 
 from harness.builds.cache import ENVIRONMENTS, MODELS, OURS, PINS, SCRATCH, SITES, TOKENS, WEIGHTS, WHEELS, cache_root
+from harness.builds.in_use import cache_if_idle
 from harness.domain.errors import HostError
 from harness.domain.options import Options
 from harness.domain.progress import Progress
@@ -32,6 +33,15 @@ def clean(
         progress.say("No Docker engine answers, so no image was looked for.")
     else:
         removed += clean_engine(engine, dry_run)
+    with cache_if_idle() as is_idle:
+        if is_idle:
+            return removed + _clean_cache(downloads, dry_run)
+    progress.say("Another gpumatrix command is using the cache, so its folders stay. Run `clean` again when it ends.")
+    return removed
+
+
+def _clean_cache(downloads: bool, dry_run: bool) -> list[str]:
+    removed = []
     for name in (ENVIRONMENTS, SCRATCH, TOKENS, SITES, *((WHEELS, PINS, WEIGHTS, MODELS) if downloads else ())):
         folder = cache_root() / name
         if (folder / OURS).exists() and len(list(folder.iterdir())) > 1:

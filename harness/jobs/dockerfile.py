@@ -5,6 +5,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from harness.builds.in_use import using_cache
 from harness.builds.recipe import Recipe, make_recipe
 from harness.builds.target import Target
 from harness.builds.wheels import Wheelhouse
@@ -20,6 +21,7 @@ from harness.runners.docker.bases import Bases, by_digest, default_base
 from harness.runners.docker.engine import Engine
 
 
+@using_cache()
 def export_dockerfiles(options: Options, *, progress: Progress | None = None) -> list[Path]:
     """Write each image's context and return the folders: `out` itself for one image, else a folder each in it."""
     progress = progress or Progress()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from harness.builds.in_use import using_cache
 from harness.domain.errors import InputError
 from harness.domain.options import Options
 from harness.domain.progress import Progress
@@ -21,4 +22,4 @@ def admitted(command: Sequence[str], options: Options, progress: Progress) -> Ca
         raise InputError("There is no command to run.", "Give it after --, as in: gpumatrix exec -- python train.py")
     ticket = admit(options, "exec", None, progress)
     program = Program(ticket.cell, ticket.cards, command, [Share("work", Path.cwd(), writable=True)], progress)
-    return lambda: ticket.runner.interact(ticket.environment, program)
+    return using_cache()(lambda: ticket.runner.interact(ticket.environment, program))

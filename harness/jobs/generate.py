@@ -4,6 +4,7 @@ import secrets
 from collections import defaultdict
 from typing import Any
 
+from harness.builds.in_use import using_cache
 from harness.domain.errors import InputError
 from harness.domain.events import Event, Piece
 from harness.domain.options import Options
@@ -15,6 +16,7 @@ from harness.jobs.session import Session
 from harness.results.trained import read_record
 
 
+@using_cache()
 def generate(options: Options | None = None, *, progress: Progress | None = None, **settings: Any) -> Generated:
     """The settings are the command's flags, such as prompt="Once"; `samples` is -n."""
     options, progress, asked = options or Options(), progress or Progress(), Sampling.of(settings)

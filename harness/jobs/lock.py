@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from harness.builds.in_use import using_cache
 from harness.domain.cell import Cell, Pinned, pinned_version
 from harness.domain.credentials import known_secrets, without_credentials
 from harness.domain.errors import GpumatrixError, HostError, InputError
@@ -78,6 +79,7 @@ def _pin(cell: Cell, runners: Runners, upgrade: bool, log: Log) -> Pinned:
     return runner.pin(runner.accept(cell, log), upgrade, log)
 
 
+@using_cache()
 def lock(options: Options, *, upgrade: bool = False, progress: Progress | None = None) -> Path:
     """Write matrix.lock beside the matrix, and return its path. What it already pins stays, unless `upgrade`."""
     progress, request = progress or Progress(), load(options)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.builds.in_use import using_cache
 from harness.domain.comparison import Gate
 from harness.domain.errors import InputError
 from harness.domain.host import Card
@@ -63,6 +64,7 @@ def _refuse_contradictions(command: str, options: Options) -> None:
         raise InputError(f"{flag} needs images, and the {options.runner} runner has none.", "Leave out --runner.")
 
 
+@using_cache()
 def drive(command: str, options: Options, progress: Progress, against: Sequence[Result] = ()) -> Outcome:
     flags, hosts, cards = load_flags(options), None, None
     _refuse_contradictions(command, options)

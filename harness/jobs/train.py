@@ -13,6 +13,7 @@ from typing import Any
 from filelock import Timeout
 
 from harness.builds.cache import TOKENS, cache_folder, digest, lock
+from harness.builds.in_use import using_cache
 from harness.domain.errors import InputError
 from harness.domain.events import Event, Finished, Metrics, Said, Started
 from harness.domain.host import Card
@@ -30,6 +31,7 @@ from harness.results.store import write_atomically
 from harness.runners.ownership import hand_over
 
 
+@using_cache()
 def train(
     files: Sequence[Path | str],
     save_to: Path | str,

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from harness.builds.uv import UvError, uv
 from harness.builds.wheels import Wheelhouse, Wheels
 from harness.domain.cell import Cell, Pinned
 from harness.domain.errors import HostError
-from harness.domain.execution import Log
+from harness.domain.execution import Execution, Log
+from harness.runners.launch import Launch
 from harness.runners.local import refuse_settings
 from harness.runners.on_host import OnHost
 from harness.runners.runner import Environment, Footprint
@@ -28,6 +30,26 @@ def _packages(folder: Path) -> str:
     """`exec -- pip install` could change them."""
     found = [*folder.glob("lib/python*/site-packages/*.dist-info"), *folder.glob("Lib/site-packages/*.dist-info")]
     return digest(sorted(path.name for path in found))
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError):  # first, so that half an environment never counts as one
+        (folder / "complete").unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _made_at(environment: Environment) -> int:
+    try:
+        return (Path(environment.python).parents[1] / "complete").stat().st_mtime_ns
+    except OSError:
+        raise _taken_away(environment) from None
+
+
+def _taken_away(environment: Environment) -> HostError:
+    return HostError(
+        f"The environment {environment.id} was removed while this cell needed it.",
+        "Run it again, with no other run's --prune at work on the same cache.",
+    )
 
 
 class VenvRunner(OnHost):
@@ -71,7 +93,7 @@ class VenvRunner(OnHost):
 
     def drop(self, part: str) -> None:
         with lock(part):
-            shutil.rmtree(cache_folder(ENVIRONMENTS) / part, ignore_errors=True)
+            _remove(cache_folder(ENVIRONMENTS) / part)
 
     def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
         name, fetcher, wheels = self._resolved(cell, log)
@@ -85,7 +107,7 @@ class VenvRunner(OnHost):
                 for wait in [fetcher.fetch(layer, pins, wheels.index) for layer, pins in wheels.layers.items()]:
                     wait()
                 log.step("making the environment")
-                shutil.rmtree(folder, ignore_errors=True)
+                _remove(folder)
                 try:
                     self._uv(log, "venv", "--python", interpreter, str(folder))
                 except UvError as error:
@@ -102,6 +124,14 @@ class VenvRunner(OnHost):
         if (folder / "complete").read_text() != _packages(folder):
             return f"the packages in its environment {environment_id} have changed"
         return Environment(environment_id, str(folder / PYTHON))
+
+    def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
+        """A check that lost its packages says nothing about the stack."""
+        made_at = _made_at(environment)
+        execution = super().execute(environment, launch, log)
+        if _made_at(environment) != made_at:
+            raise _taken_away(environment)
+        return execution
 
     def inherited(self) -> dict[str, str]:
         return {name: value for name, value in os.environ.items() if name not in FOREIGN}

@@ -1,0 +1,89 @@
+import json
+import shutil
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import stand_ins
+from support import COMMAND, cells_of, environment, gpumatrix, write
+
+from harness.builds.cache import ENVIRONMENTS, LOCKS, cache_folder
+
+NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
+RUN = ("run", "--runner", "venv")
+EXEC = ("exec", "--runner", "venv", "--", "python", "-c", "import test_wait; test_wait.test_wait()")
+
+
+def removed(*flags):
+    return [Path(item).name for item in json.loads(gpumatrix("clean", "--json", *flags, **NO_ENGINE).stdout)["removed"]]
+
+
+def test_clean_removes_only_what_we_made(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUMATRIX_CACHE", str(tmp_path))
+    made, wheel = (write(cache_folder(name) / "a/file", "") for name in ("environments", "wheels"))
+    theirs = write("weights/my-own.bin", "")
+    assert (removed("--dry-run"), made.exists()) == (["environments"], True)
+    assert (removed(), made.exists(), wheel.exists()) == (["environments"], False, True)
+    assert (removed("--downloads"), wheel.exists(), theirs.exists()) == (["wheels"], False, True)
+
+
+@contextmanager
+def held_up(*arguments):
+    """A command whose cell waits until the block ends, and then needs a package of its environment."""
+    stand_ins.wheel(Path("index"), "own", "1.0", {"own.py": ""})
+    write("matrix.yaml", "devices: cpu\ntorch: none\nindex: index\npackages: own\nchecks: test_wait.py")
+    hold, waiting = Path("hold").absolute(), Path("waiting").absolute()
+    write(
+        "test_wait.py",
+        f"""
+        import os, time
+        def test_wait():
+            while os.path.exists({str(hold)!r}):
+                open({str(waiting)!r}, "w").close()
+                time.sleep(0.05)
+            import own
+        """,
+    )
+    cells_of(*RUN)
+    hold.touch()
+    with subprocess.Popen([*COMMAND, *arguments], env=environment(), stdout=subprocess.PIPE) as process:
+        try:
+            while not waiting.exists():
+                assert process.poll() is None
+                time.sleep(0.05)
+            yield process
+        finally:
+            hold.unlink()
+            process.output = process.communicate()[0]
+
+
+@pytest.mark.parametrize("arguments", [RUN, EXEC], ids=["run", "exec"])
+def test_clean_leaves_the_cache_to_a_command_that_is_using_it(arguments, empty_cache):
+    with held_up(*arguments) as process:
+        listed, done = removed("--dry-run"), gpumatrix("clean", "--downloads", **NO_ENGINE)
+    assert process.returncode == 0
+    assert (listed, done.returncode) == ([], 0)
+    assert "Another gpumatrix command is using the cache" in done.stderr
+    assert "environments" in removed()
+
+
+def test_a_killed_command_does_not_keep_the_cache(empty_cache):
+    with held_up(*RUN) as process:
+        process.kill()
+    assert "environments" in removed()
+    assert list(cache_folder(LOCKS).glob("using-*")) == []
+
+
+@pytest.mark.parametrize("is_made_again", [False, True])
+def test_a_cell_that_loses_its_environment_is_not_judged(is_made_again, empty_cache):
+    with held_up(*RUN, "--json") as process:
+        [complete] = cache_folder(ENVIRONMENTS).glob("*/complete")
+        if is_made_again:
+            complete.write_text(complete.read_text())
+        else:
+            shutil.rmtree(complete.parent)
+    [cell] = json.loads(process.output)["cells"]
+    assert (process.returncode, cell["status"]) == (3, "error")
+    assert "was removed while this cell needed it" in json.dumps(cell)
