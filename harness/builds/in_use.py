@@ -1,4 +1,8 @@
-"""Who is using the cache, so that `clean` takes nothing from under a running command."""
+"""Who is using the cache, so that `clean` takes nothing from under a running command.
+
+filelock's reader-writer locks do not fit: one is an SQLite file, unsafe on a cluster's shared file system, and the
+other outlives a killed command until its lease ends.
+"""
 
 import uuid
 from collections.abc import Iterator
