@@ -67,12 +67,11 @@ def test_hosts_with_other_cards_and_drivers_split_alike(monkeypatch):
     assert shards() == without
 
 
-def test_folders_merge_in_any_order_and_twice_and_a_shard_is_no_regression():
+def test_folders_merge_in_any_order_and_twice():
     own_checks("devices: [cpu, H100]\nmodes: {a: {}, wrong: {env: {WRONG: 1}}}")
     whole = cells_of(*ONE_VENV, "--out", "whole", code=1)
     for shard in "123":
         gpumatrix(*ONE_VENV, "--shard", f"{shard}/3", "--out", shard)
-        assert not any(row.fails for row in harness.compare("whole", shard).comparisons)
     for out, order in (("x", "123"), ("y", "32123")):
         for shard in order:
             shutil.copytree(shard, out, dirs_exist_ok=True)
@@ -81,6 +80,28 @@ def test_folders_merge_in_any_order_and_twice_and_a_shard_is_no_regression():
     assert [Path("x", name).read_bytes() == Path("y", name).read_bytes() for name in ("index.html", "table.json")] == [
         True
     ] * 2
+
+
+@pytest.mark.parametrize("only", [(), ("--only", "*-[ab]")], ids=["all", "only"])
+def test_a_lost_shard_fails_compare_and_is_named(only):
+    own_checks("devices: cpu\nmodes: {a: {}, b: {}, c: {}}")
+    cells_of(*ONE_VENV, "--out", "whole")
+    for shard in "13":
+        assert gpumatrix(*ONE_VENV, *only, "--shard", f"{shard}/3", "--against", "whole").returncode == 0
+    done = gpumatrix("compare", "whole", "reports", "--json")
+    assert (done.returncode, "Shard 2 is not there" in done.stdout) == (1, True)
+    cells_of(*ONE_VENV, *only, "--shard", "2/3")
+    assert not harness.compare("whole", "reports").regressed
+
+
+def test_shards_do_not_excuse_a_cell_that_left_the_matrix():
+    own_checks("devices: cpu\nmodes: {a: {}, b: {}, c: {}}")
+    cells_of(*ONE_VENV, "--out", "whole")
+    own_checks("devices: cpu\nmodes: {a: {}, b: {}}")
+    for shard in "12":
+        cells_of(*ONE_VENV, "--shard", f"{shard}/2")
+    (row,) = [row for row in harness.compare("whole", "reports").comparisons if row.fails]
+    assert (row.cell[-2:], row.reason) == ("-c", "It was pass, and has no new result.")
 
 
 def test_more_shards_than_cells_leaves_the_last_empty_and_is_no_failure():

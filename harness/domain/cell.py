@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -128,3 +128,18 @@ class Cell:
         """Equal for the cells that share an image."""
         settings = self.settings
         return self.stack, settings.base, settings.index, settings.packages, settings.setup
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How a command took only some of the matrix's cells."""
+
+    left_out: tuple[Cell, ...] = ()
+    is_narrowed: bool = False  # by --only
+    shard: tuple[int, int] | None = None  # its number, and that of the last shard with any cells
+
+    def beside(self, cell: Cell) -> "Selection":
+        """Only the cells on that one's device, and of those only what makes their ids."""
+        others = (one for one in self.left_out if one.device.name == cell.device.name)
+        bare = tuple(Cell(one.device, one.stack, mode=one.mode, name=one.name) for one in others)
+        return replace(self, left_out=bare)

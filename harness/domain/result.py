@@ -210,8 +210,9 @@ class Result(Record):
     jobs: PositiveInt = 1  # the cells that its run let share the host, each on its own cards
     witness: Witness | None = None
     baseline: Rerun | None = None
-    selected: bool = False  # its run took only some of the matrix's cells
-    unselected: list[str] = []  # then, the others on its device: it cannot have taken the place of these
+    selected: bool = False  # its run had --only
+    shard: tuple[PositiveInt, PositiveInt] | None = None  # its run's, and the last shard with any cells
+    unselected: list[str] = []  # what either left out on its device: it cannot have taken the place of these
     soak: Soak | None = None
     sample: str | None = None
     reproduce: str

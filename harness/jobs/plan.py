@@ -11,7 +11,7 @@ from pathlib import Path
 from harness.advice.nearest import best
 from harness.advice.prediction import Circumstances, Forecast
 from harness.advice.snippets import route_keys
-from harness.domain.cell import Cell, Stack
+from harness.domain.cell import Cell, Selection, Stack
 from harness.domain.errors import InputError
 from harness.domain.host import Card, this_system
 from harness.domain.options import Options
@@ -34,7 +34,7 @@ class Plan:
     compiling: set[tuple[object, ...]]  # the images that need a compiler, whichever cells --only picks
     circumstances: Circumstances
     flags: Flags
-    unselected: list[Cell] | None  # None: no selection was asked for
+    selection: Selection
 
     def on(self, cards: list[Card]) -> "Plan":
         """The same cells, as another host would take them."""
@@ -104,17 +104,17 @@ def expand(
                 f"--only: `{pattern}` matches no cell.",
                 f"It must match a whole id, such as {every[0].id}; use * for the rest. `gpumatrix plan` lists them.",
             )
-    cells = _matching(every, patterns)
-    if request.flags.shard:
-        cells = _in_shard(cells, expansion, patterns, request.flags.shard, progress)
+    cells, shard = _matching(every, patterns), request.flags.shard
+    if shard:
+        cells, shard = _in_shard(cells, expansion, patterns, shard, progress)
     if lock:
         pins = {cell.image_key: cell for cell in cells}
         pinned = {key: lock.pinned(cell, request.file, options.locked) for key, cell in pins.items()}
         cells = [replace(cell, pinned=pinned[cell.image_key]) for cell in cells]
     compiling = {cell.image_key for cell in every if cell.settings.compile}
     chosen = {cell.id for cell in cells}
-    unselected = [cell for cell in every if cell.id not in chosen] if patterns or request.flags.shard else None
-    return Plan(cells, cards, request.file, compiling, circumstances, request.flags, unselected)
+    selection = Selection(tuple(cell for cell in every if cell.id not in chosen), bool(patterns), shard)
+    return Plan(cells, cards, request.file, compiling, circumstances, request.flags, selection)
 
 
 def _matching(cells: list[Cell], patterns: Sequence[str]) -> list[Cell]:
@@ -123,7 +123,8 @@ def _matching(cells: list[Cell], patterns: Sequence[str]) -> list[Cell]:
 
 def _in_shard(
     cells: list[Cell], here: Expansion, patterns: Sequence[str], shard: tuple[int, int], progress: Progress
-) -> list[Cell]:
+) -> tuple[list[Cell], tuple[int, int]]:
+    """Its cells, and the shard as their results name it."""
     (number, count), anywhere = shard, []
     choose = partial(best_stack, Circumstances(here.request.flags.os or "linux"))
     with suppress(InputError):  # it names a card that is known only where it is
@@ -135,7 +136,7 @@ def _in_shard(
         )
     if cells and number not in dealt.values():
         progress.say(f"Shard {number}/{count} is empty: there are more shards than cells.")
-    return [cell for cell in cells if dealt[cell.id] == number]
+    return [cell for cell in cells if dealt[cell.id] == number], (number, max(dealt.values(), default=0))
 
 
 def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedCell]:

@@ -49,7 +49,8 @@ def run_and_gate(options: Options, progress: Progress) -> Outcome:
     done = drive("run", options, progress, against)
     if not against or not done.results:
         return done
-    return replace(done, gate=compare_results(against, done.results, load_flags(options).threshold))
+    flags = load_flags(options)
+    return replace(done, gate=compare_results(against, done.results, flags.threshold, is_one_shard=bool(flags.shard)))
 
 
 def _refuse_contradictions(command: str, options: Options) -> None:
@@ -94,7 +95,7 @@ def drive(command: str, options: Options, progress: Progress, against: Sequence[
     finally:  # after Ctrl-C too, so that the page holds what was done
         progress.starting("rendering the report")
         render_report(options.output_folder, progress=progress)
-    is_shard = bool(flags.shard) and any(plan.may_build(cell, options.force) for cell in plan.unselected or ())
+    is_shard = bool(flags.shard) and any(plan.may_build(cell, options.force) for cell in plan.selection.left_out)
     return Outcome([*(ledger.results[cell.id] for cell in plan.cells), *ledger.unstored], is_shard)
 
 

@@ -111,29 +111,39 @@ def _added(result: Result) -> Comparison:
     return Comparison(cell=result.id, verdict="new", reason=reason, status=result.status)
 
 
-def _vanished(old: Result, is_selection: bool) -> Comparison:
+def _lost_shard(new: Sequence[Result]) -> int | None:
+    """The first that is not among the results, going by the newest."""
+    newest = max(new, key=lambda one: one.time, default=None)
+    present, count = {one.shard for one in new}, newest.shard[1] if newest and newest.shard else 0
+    return next((number for number in range(1, count + 1) if (number, count) not in present), None)
+
+
+def _vanished(old: Result, is_selection: bool, lost_shard: int | None) -> Comparison:
     fails = old.status in EVIDENCE and not is_selection
     why = "has no new result" if fails else "was not selected" if is_selection else "had never run"
     reason = f"It was {old.status}, and {why}."
+    if fails and lost_shard:
+        reason += f" Shard {lost_shard} is not there: copy its results in, or gate each shard with `run --against`."
     return Comparison(
         cell=old.id, verdict="missing", reason=reason, fails=fails, base_cell=old.id, base_status=old.status
     )
 
 
-def compare_results(base: Sequence[Result], new: Sequence[Result], threshold: float) -> Gate:
+def compare_results(
+    base: Sequence[Result], new: Sequence[Result], threshold: float, is_one_shard: bool = False
+) -> Gate:
     before, after = by_id(base), dict(sorted(by_id(new).items()))
     pairs = {id(pair.new): pair for pair in _pairs(before, after)}
-    tests, is_selection = (
-        max(1, sum(pair.tests for pair in pairs.values())),
-        bool(new) and all(one.selected for one in new),
-    )
+    tests, lost_shard = max(1, sum(pair.tests for pair in pairs.values())), _lost_shard(new)
+    is_selection = is_one_shard or (bool(new) and all(one.selected for one in new) and not lost_shard)
     rows = [
         row
         for result in (result for results in after.values() for result in results)
         for row in (pairs[id(result)].rows(threshold, tests) if id(result) in pairs else [_added(result)])
     ]
     paired = {pair.base.id for pair in pairs.values()} | set(after)
-    rows += [_vanished(olds[-1], is_selection) for name, olds in sorted(before.items()) if name not in paired]
+    vanished = [olds[-1] for name, olds in sorted(before.items()) if name not in paired]
+    rows += [_vanished(old, is_selection, lost_shard) for old in vanished]
     gate = Gate(comparisons=rows, threshold=threshold)
     warnings = [NO_SPEED_JUDGED if any(row.is_judged for row in rows) else NOTHING_JUDGED] * gate.is_blind
     if copies := sorted({pair.new.id for pair in pairs.values() if pair.base == pair.new}):

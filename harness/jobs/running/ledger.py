@@ -9,7 +9,7 @@ from harness.domain.crew import pause
 from harness.domain.result import Result
 from harness.jobs.running.attempt import Attempt
 from harness.jobs.running.baseline import pair_with_baselines
-from harness.jobs.running.record import make_result, selection
+from harness.jobs.running.record import make_result, stored_selection
 from harness.jobs.running.reproduce import reproduce_command
 from harness.jobs.running.resume import by_planned_id, kept_result
 from harness.jobs.running.stages import Stages
@@ -34,12 +34,12 @@ class Ledger:
         stages, left = self.stages, []
         stored = load_all(stages.options.output_folder, stages.progress) if stages.options.resume else []
         earlier = by_planned_id(newest(stored))
-        stages.paired = pair_with_baselines(admitted, stages.against, stages.plan.unselected or ())
+        stages.paired = pair_with_baselines(admitted, stages.against, stages.plan.selection.left_out)
         for attempt in admitted:
             cell = attempt.planned
             if kept := kept_result(earlier.get(cell.id, []), attempt, stages):
                 # What is left out now is this command's choice, not that of the one that made the result.
-                self.results[cell.id] = kept.model_copy(update=selection(cell, stages.plan.unselected))
+                self.results[cell.id] = kept.model_copy(update=stored_selection(cell, stages.plan.selection))
                 stages.progress.say(f"{self.titles[cell.id]}: {kept.status}, kept from {kept.time:%Y-%m-%d %H:%M} UTC")
             else:
                 left.append(attempt)
@@ -55,7 +55,7 @@ class Ledger:
         options, plan = self.stages.options, self.stages.plan
         command = "run" if self.stages.on_device else "build"
         reproduce = reproduce_command(command, options, plan.file, attempt.planned.id, attempt.runner)
-        return make_result(attempt, reproduce, plan.unselected)
+        return make_result(attempt, reproduce, plan.selection)
 
     def announce(self, cell_id: str, result: Result) -> None:
         self.results[cell_id] = result

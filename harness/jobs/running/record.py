@@ -2,13 +2,12 @@
 
 import os
 import shlex
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
-from harness.domain.cell import Cell
+from harness.domain.cell import Cell, Selection
 from harness.domain.credentials import public_env
 from harness.domain.result import Result, StoredSettings
 from harness.jobs.running.attempt import Attempt
@@ -38,13 +37,12 @@ def traits_of(attempt: Attempt) -> Traits:
     return Traits(device, labels, cell.stack.versions, stored_settings(cell), is_idle)
 
 
-def selection(cell: Cell, unselected: Sequence[Cell] | None) -> dict[str, Any]:
-    """`unselected` is None if the run took the whole matrix."""
-    others = [other.id for other in unselected or () if other.device.name == cell.device.name]
-    return {"selected": unselected is not None, "unselected": others}
+def stored_selection(cell: Cell, selection: Selection) -> dict[str, Any]:
+    others = [other.id for other in selection.beside(cell).left_out]
+    return {"selected": selection.is_narrowed, "shard": selection.shard, "unselected": others}
 
 
-def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | None = None) -> Result:
+def make_result(attempt: Attempt, reproduce: str, selection: Selection) -> Result:
     cell, environment, launch = attempt.cell, attempt.environment, attempt.launch
     with_model = launch if launch and launch.profile else None
     base = environment.base if environment else None
@@ -90,7 +88,7 @@ def make_result(attempt: Attempt, reproduce: str, unselected: Sequence[Cell] | N
         reproduce=reproduce,
         **vars(replace(attempt.verdict, findings=[*attempt.verdict.findings, *attempt.remarks])),
         **vars(attempt.facts),
-        **selection(cell, unselected),
+        **stored_selection(cell, selection),
     )
     return _publishable(result, attempt.scrubber)
 

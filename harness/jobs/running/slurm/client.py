@@ -126,7 +126,7 @@ class Batch:
 
     def _send(self, attempt: Attempt, papers: Papers) -> None:
         stages, cell = self.ledger.stages, attempt.planned
-        runner, others = attempt.runner or stages.runners.wanted, stages.plan.unselected
+        runner = attempt.runner or stages.runners.wanted
         order = Order(
             cell=attempt.cell,
             planned=cell.stack,
@@ -135,7 +135,7 @@ class Batch:
             runner=runner,
             environment=None if runner == "docker" else attempt.environment,
             compiler=cell.image_key in stages.plan.compiling,
-            unselected=others and [other for other in others if other.device.name == cell.device.name],
+            selection=stages.plan.selection,
             baseline=list(attempt.baseline),
             paired=stages.paired,
             log=attempt.scrubber.log(attempt.log.text()),

@@ -90,7 +90,7 @@ def work(papers: Papers) -> None:
     cell, options = replace(order.cell, stack=order.planned), order.options
     cards, flags = [Card("cpu", "cpu"), *granted(cell.device.vendor)], load_flags(options)
     compiling = {cell.image_key} if order.compiler else set()
-    plan = Plan([cell], cards, order.file, compiling, Circumstances("linux", cards), flags, order.unselected)
+    plan = Plan([cell], cards, order.file, compiling, Circumstances("linux", cards), flags, order.selection)
     runners = Runners(order.runner, options.offline, flags.registry)
     stages = OnNode(True, options, plan, runners, Lines(), order.baseline, order.paired, order=order)
     attempt, ledger = stages.new(cell), Ledger(stages, results_folder(options.output_folder))

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from harness.builds.cache import JOBS, cache_folder
-from harness.domain.cell import Cell, Stack
+from harness.domain.cell import Cell, Selection, Stack
 from harness.domain.credentials import HIDDEN, holds_credential
 from harness.domain.options import Options
 from harness.domain.result import Result
@@ -29,7 +29,7 @@ class Order(BaseModel):
     runner: str
     environment: Environment | None  # None: the node makes its own
     compiler: bool
-    unselected: list[Cell] | None
+    selection: Selection
     baseline: list[Result]
     paired: int
     log: str
@@ -58,13 +58,10 @@ class Papers:
         env = {**settings.env, **dict.fromkeys(secrets, HIDDEN)}
         # An index may hold a login, and the workaround's settings are among the others.
         cell = replace(order.cell, settings=replace(settings, env=env, index=None), workaround_as_written={})
-        others = order.unselected and [
-            Cell(one.device, one.stack, mode=one.mode, name=one.name) for one in order.unselected
-        ]
         self.folder.mkdir(mode=0o700, exist_ok=True)
         self.answer.unlink(missing_ok=True)
         self.output.unlink(missing_ok=True)
-        public = order.model_copy(update={"cell": cell, "unselected": others})
+        public = order.model_copy(update={"cell": cell, "selection": order.selection.beside(cell)})
         write_atomically(self.folder / "order.json", public.model_dump_json())
         return {SECRETS: json.dumps([secrets, settings.index])}
 
