@@ -1,6 +1,7 @@
 """What CI systems read, and --resume."""
 
 import json
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -107,6 +108,28 @@ def test_resume_runs_only_what_has_no_result_or_ended_in_error(three_cells):
     three_cells.write_text(three_cells.read_text().replace("name: good", "name: good, env: {A: b}"))
     third = cells_of("run", *VENV, "--resume", code=1)
     assert (third[0]["settings"]["env"], third[1:], stored()) == ({"A": "b"}, second[1:], 6)
+
+
+def test_a_pass_does_not_stand_for_checks_that_were_edited_since(three_cells):
+    only, check = (*VENV, "--only", "*good"), Path("test_good.py")
+    passed = cells_of("run", *only)
+    check.write_bytes(check.read_bytes().replace(b"\n", b"\r\n"))
+    assert cells_of("run", *only, "--resume") == passed and gpumatrix("exec", "--", "true").returncode == 0
+    shutil.copytree("reports", "base")
+    check.write_text("def test_it():\n    assert 0")
+    done = gpumatrix("exec", "--", "true")
+    assert (done.returncode, "its `checks` has changed" in done.stderr) == (3, True)
+    assert cells_of("run", *only, "--resume", code=1)[0]["status"] == "fail"
+    assert "own checks " in gpumatrix("compare", "base", "reports", "--json").stdout
+
+
+def test_resume_keeps_no_result_of_another_releases_checks(three_cells):
+    only = (*VENV, "--only", "*good", "--resume")
+    (first,) = cells_of("run", *only)
+    (path,) = Path("reports/results").glob("*.json")
+    path.write_text(path.read_text().replace(first["workload"], "0" * 16))
+    (second,) = cells_of("run", *only)
+    assert second["time"] > first["time"] and second["workload"] == first["workload"]
 
 
 def test_a_kept_selection_excuses_no_vanished_cell(three_cells):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import time
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import stand_ins
-from support import COMMAND, cells_of, environment, gpumatrix, write
+from support import COMMAND, ROOT, cells_of, environment, gpumatrix, write
 
 from harness.builds.cache import ENVIRONMENTS, LOCKS, cache_folder
 
@@ -76,14 +77,34 @@ def test_a_killed_command_does_not_keep_the_cache(empty_cache):
     assert list(cache_folder(LOCKS).glob("using-*")) == []
 
 
-@pytest.mark.parametrize("is_made_again", [False, True])
-def test_a_cell_that_loses_its_environment_is_not_judged(is_made_again, empty_cache):
+@pytest.mark.parametrize("change", ["is gone", "made again", "have changed"])
+def test_a_cell_whose_environment_changes_under_it_is_not_judged(change, empty_cache):
     with held_up(*RUN, "--json") as process:
         [complete] = cache_folder(ENVIRONMENTS).glob("*/complete")
-        if is_made_again:
+        if change == "made again":
             complete.write_text(complete.read_text())
+        elif change == "have changed":
+            [package] = complete.parent.rglob("own-1.0.dist-info")
+            package.rename(package.with_name("own-2.0.dist-info"))
         else:
             shutil.rmtree(complete.parent)
     [cell] = json.loads(process.output)["cells"]
     assert (process.returncode, cell["status"]) == (3, "error")
-    assert "was removed while this cell needed it" in json.dumps(cell)
+    assert change in cell["findings"][0]["cause"]
+
+
+def test_a_package_installed_during_a_current_run_leaves_no_verdict():
+    site = write("site/empty", "").parent.absolute()
+    write("matrix.yaml", "devices: cpu\ntorch: none\nchecks: test_install.py")
+    write(
+        "test_install.py",
+        f"""
+        from pathlib import Path
+        def test_install():
+            Path({str(site)!r}, "own-1.0.dist-info").mkdir(exist_ok=True)
+            Path({str(site)!r}, "own-1.0.dist-info/METADATA").write_text("Name: own\\nVersion: 1.0")
+        """,
+    )
+    run, env = ("run", "--runner", "current"), {"PYTHONPATH": f"{ROOT}{os.pathsep}{site}"}
+    assert "packages have changed" in cells_of(*run, code=3, **env)[0]["findings"][0]["cause"]
+    assert cells_of(*run, **env)[0]["packages"]["own"] == "1.0"

@@ -203,6 +203,7 @@ class Result(Record):
     profile: str | None = None
     weights: Literal["published", "seeded"] | None = None
     workload: str | None = None
+    checks_hash: str | None = None  # of the user's own files
     checks: list[Check] = []
     findings: list[Finding] = []
     benchmarks: list[Benchmark] = []

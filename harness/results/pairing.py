@@ -150,6 +150,7 @@ def _circumstances(result: Result) -> dict[str, object]:
         "profile": result.profile,
         "weights": result.weights,
         "workload": result.workload,
+        "own checks": result.checks_hash,
         "precision": next((one.dtype for one in result.benchmarks), None),
         "threads": next((one.threads for one in result.benchmarks), None),
     }

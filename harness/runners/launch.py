@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from harness.domain.cell import FROM_BASE, Cell
@@ -54,10 +54,20 @@ class Launch:
         """The user's files by their paths inside: a package each, so that two may share a name."""
         return {f"checks_{index}/{path.name}": path for index, path in enumerate(self.cell.settings.checks)}
 
+    @cached_property
+    def own_files(self) -> dict[str, bytes]:
+        """Read once, so that their hash is that of what ran."""
+        return {name: path.read_bytes() for name, path in self.checks.items()}
+
+    @property
+    def checks_hash(self) -> str | None:
+        """A checkout on Windows has the same checks with other line ends."""
+        files = {name: data.replace(b"\r\n", b"\n") for name, data in self.own_files.items()}
+        return _hash(files) if files else None
+
     def files(self, weights_path: str | None, env: Mapping[str, str]) -> dict[str, bytes]:
         """The workload, the user's checks and the job file. `env` is what the process will see."""
-        settings, stack = self.cell.settings, self.cell.stack
-        checks = {name: path.read_bytes() for name, path in self.checks.items()}
+        settings, stack, checks = self.cell.settings, self.cell.stack, self.own_files
         job: dict[str, object] = {
             "declared": {name: "" if value == FROM_BASE else value for name, value in stack.versions.items()},
             "timeout_seconds": settings.timeout,
@@ -85,8 +95,13 @@ def workload_files() -> dict[str, bytes]:
 
 def workload_hash(leaving_out: str = "workload/use/") -> str:
     """No check runs what only `train` and `generate` use, so a change there must not void stored speeds."""
+    return _hash(
+        {name: data for name, data in workload_files().items() if not (leaving_out and name.startswith(leaving_out))}
+    )
+
+
+def _hash(files: Mapping[str, bytes]) -> str:
     content = hashlib.sha256()
-    for name, data in workload_files().items():
-        if not (leaving_out and name.startswith(leaving_out)):
-            content.update(f"{name}\0{len(data)}\0".encode() + data)
+    for name, data in files.items():
+        content.update(f"{name}\0{len(data)}\0".encode() + data)
     return content.hexdigest()[:16]

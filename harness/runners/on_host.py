@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.domain.errors import HostError
 from harness.domain.execution import Execution, Log
 from harness.runners.launch import WORKLOAD_ENV, Launch
 from harness.runners.local import cell_variables, end, execute_locally, exit_code, tuning
@@ -40,9 +41,19 @@ class LocalProcess:
         return exit_code(self.process)
 
 
+def disturbed(change: str) -> HostError:
+    return HostError(
+        f"The cell was disturbed, and so has no verdict: {change}.",
+        "Run it again while nothing adds or removes packages there: no pip, no check of yours, no other run's --prune.",
+    )
+
+
 class OnHost(ABC):
     @abstractmethod
     def inherited(self) -> dict[str, str]: ...
+
+    @abstractmethod
+    def find(self, environment_id: str, image: str | None) -> Environment | str: ...
 
     def _with_path(self, environment: Environment) -> dict[str, str]:
         env = self.inherited()
@@ -52,7 +63,11 @@ class OnHost(ABC):
         env = self._with_path(environment)
         if launch.tuning is not None:
             env = {name: env[name] for name in env.keys() - tuning(env)} | tuning(launch.tuning)
-        return execute_locally(environment.python, env, launch, log)
+        execution = execute_locally(environment.python, env, launch, log)
+        # Unlike an image it is open to other programs, and a result must name the packages that ran.
+        if isinstance(change := self.find(environment.id, None), str):
+            raise disturbed(change)
+        return execution
 
     def pace(self, environment: Environment) -> tuple[str, float]:
         return METHOD, machine_rate()

@@ -18,7 +18,7 @@ from harness.domain.errors import HostError
 from harness.domain.execution import Execution, Log
 from harness.runners.launch import Launch
 from harness.runners.local import refuse_settings
-from harness.runners.on_host import OnHost
+from harness.runners.on_host import OnHost, disturbed
 from harness.runners.runner import Environment, Footprint
 
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
@@ -42,14 +42,7 @@ def _made_at(environment: Environment) -> int:
     try:
         return (Path(environment.python).parents[1] / "complete").stat().st_mtime_ns
     except OSError:
-        raise _taken_away(environment) from None
-
-
-def _taken_away(environment: Environment) -> HostError:
-    return HostError(
-        f"The environment {environment.id} was removed while this cell needed it.",
-        "Run it again, with no other run's --prune at work on the same cache.",
-    )
+        raise disturbed(f"its environment {environment.id} is gone") from None
 
 
 class VenvRunner(OnHost):
@@ -130,7 +123,7 @@ class VenvRunner(OnHost):
         made_at = _made_at(environment)
         execution = super().execute(environment, launch, log)
         if _made_at(environment) != made_at:
-            raise _taken_away(environment)
+            raise disturbed(f"its environment {environment.id} was removed and made again")
         return execution
 
     def inherited(self) -> dict[str, str]:

@@ -34,6 +34,7 @@ class Attempt:
     footprint: Footprint = field(default_factory=Footprint)
     environment: Environment | None = None
     launch: Launch | None = None
+    checks_hash: str | None = None
     facts: Facts = field(default_factory=Facts)
     soak: Soak | None = None
     repeats: int = 0

@@ -13,7 +13,7 @@ from harness.domain.result import Result, StoredSettings
 from harness.jobs.running.attempt import Attempt
 from harness.results.pairing import IDLE, Traits
 from harness.results.privacy import Scrubber
-from harness.runners.launch import workload_hash
+from harness.runners.launch import Launch, workload_hash
 from harness.runners.local import tuning
 
 FROM_THE_MACHINE = ("findings", "libraries", "architectures", "inherited", "dockerfile")
@@ -28,7 +28,15 @@ def stored_settings(cell: Cell) -> StoredSettings:
 def changed_settings(result: Result, cell: Cell) -> list[str]:
     """A remedy from --try-fixes is in the result, though perhaps not yet in the matrix."""
     now, versions = stored_settings(cell), filter(None, (result.settings, result.settings_as_written))
-    return min(([name for name, value in now if value != getattr(then, name)] for then in versions), key=len)
+    names = min(([name for name, value in now if value != getattr(then, name)] for then in versions), key=len)
+    return names + ["checks"] * ("checks" not in names and _has_other_checks(result, cell))
+
+
+def _has_other_checks(result: Result, cell: Cell) -> bool:
+    try:
+        return bool(result.checks_hash) and result.checks_hash != Launch(cell, (), None, None).checks_hash
+    except OSError:  # a run will say what is wrong with the file
+        return True
 
 
 def traits_of(attempt: Attempt) -> Traits:
@@ -75,6 +83,7 @@ def make_result(attempt: Attempt, reproduce: str, selection: Selection) -> Resul
         profile=with_model.profile if with_model else None,
         weights=("published" if with_model.weights else "seeded") if with_model else None,
         workload=workload_hash() if launch else None,
+        checks_hash=attempt.checks_hash,
         packages=dict(environment.packages) if environment else {},
         dockerfile=attempt.footprint.dockerfile or (environment.dockerfile if environment else None),
         base_id=base.id if base else None,

@@ -12,6 +12,7 @@ from harness.jobs.running.record import changed_settings, stored_settings
 from harness.jobs.running.reproduce import options_of
 from harness.jobs.running.stages import Stages
 from harness.matrix.load import load_flags
+from harness.runners.launch import workload_hash
 
 
 def by_planned_id(results: Sequence[Result]) -> dict[str, list[Result]]:
@@ -35,6 +36,7 @@ def _is_the_same_cell(result: Result, cell: Cell) -> bool:
     ]
     return (
         not changed_settings(result, cell)
+        and result.workload in (None, workload_hash())
         and result.expect == cell.expect
         and (not locked or result.packages in locked)
     )

@@ -141,6 +141,7 @@ class Stages:
         assert attempt.environment
         profile = self.options.profile if self.on_device and cell.stack.torch != NO_TORCH else None
         attempt.launch = launch = Launch(cell, attempt.cards, profile, self.weights_for(cell), self._soak_seconds)
+        attempt.checks_hash = launch.checks_hash
         log.step("starting the checks")
         first = watch(self.runner_of(attempt), attempt.environment, launch, self._clues(attempt), log)
         attempt.facts, attempt.soak, attempt.witness = first.facts, first.soak, witness_of([first])
