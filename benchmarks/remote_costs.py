@@ -52,7 +52,8 @@ def main() -> None:
             f"The cache: {size('cache') / 1e6:,.0f} MB; a result with its log: {size('reports/results') / 1e3:.0f} kB"
         )
         measure("A cell whose image is there", engines.far, *RUN)
-        measure("Pushing that image", engines.far, "push", "--hosts", "--registry", registry, *STACK)
+        # A CUDA image that has run only on the CPU is not verified.
+        measure("Pushing that image", engines.far, "push", "--hosts", "--unverified", "--registry", registry, *STACK)
         measure("A further cuDNN, and a cell", engines.far, *RUN, "--cudnn", "9.29")
         Path("matrix.yaml").write_text(f"base: {lab.BASE}\nhosts: [{engines.by_tls}]")
         measure("Pulling the first image, and a cell", engines.near, *RUN, "--registry", registry)

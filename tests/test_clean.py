@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 import stand_ins
-from support import COMMAND, ROOT, cells_of, environment, gpumatrix, write
+from support import COMMAND, ROOT, cells_of, environment, gpumatrix, stored_logs, write
 
+import harness
 from harness.builds.cache import ENVIRONMENTS, LOCKS, cache_folder
+from harness.jobs.running import stages
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 RUN = ("run", "--runner", "venv")
@@ -108,3 +110,10 @@ def test_a_package_installed_during_a_current_run_leaves_no_verdict():
     run, env = ("run", "--runner", "current"), {"PYTHONPATH": f"{ROOT}{os.pathsep}{site}"}
     assert "packages have changed" in cells_of(*run, code=3, **env)[0]["findings"][0]["cause"]
     assert cells_of(*run, **env)[0]["packages"]["own"] == "1.0"
+
+
+def test_a_cell_whose_weights_were_taken_away_is_not_judged(monkeypatch):
+    """An engine puts an empty volume in the place of one that has been removed."""
+    monkeypatch.setattr(stages, "published_weights", lambda *_: write("empty/other", "").parent.absolute())
+    (result,) = harness.run(harness.Options(device=["cpu"], runner="current"))
+    assert (result.status, "The weights have been removed" in stored_logs()) == ("error", True)

@@ -22,22 +22,25 @@ def clean(
 
     With `hosts_of`, a matrix, only what is on its hosts.
     """
-    progress, removed = progress or Progress(), list[str]()
+    progress = progress or Progress()
     if hosts_of:
         hosts = reach_hosts(load(Options(file=hosts_of)), False, progress, with_cards=False)
         engines = {host.remote.name: host.runner.engine for host in hosts if host.runner}
         return [f"{item} on {name}" for name, one in engines.items() for item in clean_engine(one, dry_run)]
+    with cache_if_idle() as is_idle:
+        if is_idle:
+            return _clean_here(dry_run, progress) + _clean_cache(downloads, dry_run)
+    progress.say("Another gpumatrix command is using the cache, so everything stays. Run `clean` again when it ends.")
+    return []
+
+
+def _clean_here(dry_run: bool, progress: Progress) -> list[str]:
     try:
         engine = Engine()
     except HostError:
         progress.say("No Docker engine answers, so no image was looked for.")
-    else:
-        removed += clean_engine(engine, dry_run)
-    with cache_if_idle() as is_idle:
-        if is_idle:
-            return removed + _clean_cache(downloads, dry_run)
-    progress.say("Another gpumatrix command is using the cache, so its folders stay. Run `clean` again when it ends.")
-    return removed
+        return []
+    return list(clean_engine(engine, dry_run))
 
 
 def _clean_cache(downloads: bool, dry_run: bool) -> list[str]:

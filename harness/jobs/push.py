@@ -57,10 +57,11 @@ def _labels(results: Sequence[Result]) -> Mapping[str, str]:
 def _images(options: Options, progress: Progress) -> list[list[Stored]]:
     """Each image's standing results, oldest first, if any of them fits the flags."""
     flags, only = load_flags(options), [options.only] if isinstance(options.only, str) else options.only
-    images: dict[str, list[Stored]] = {}
+    # Stacks that take their toolkit from one base share an image, and a pass of one says nothing of another.
+    images: dict[tuple[str, str | None], list[Stored]] = {}
     for item in sorted(latest(load_all(options.output_folder, progress)), key=lambda item: item.result.time):
         if re.fullmatch(r"\w[\w.-]{0,127}", item.result.registry_tag or "", re.ASCII) and item.result.image_id:
-            images.setdefault(item.result.image_id, []).append(item)
+            images.setdefault((item.result.image_id, item.result.registry_tag), []).append(item)
 
     def is_wanted(result: Result) -> bool:
         return fits(result, flags) and (not only or any(fnmatchcase(result.id, one.lower()) for one in only))

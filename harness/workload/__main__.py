@@ -36,6 +36,8 @@ def hangs(worker: subprocess.Popen[bytes], journal: Journal, job: Job, deadline:
 
 def main(job_file: Path) -> int:
     job, journal = Job.read(job_file), Journal(job_file.with_name("events.jsonl"))
+    if job.weights and not Path(job.weights, "model.safetensors").is_file():  # no check may be blamed for that
+        sys.exit("The weights have been removed since they were fetched. Run the cell again.")
     deadline = time.monotonic() + job.total_seconds
     while True:
         start = journal.size()

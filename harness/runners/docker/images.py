@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from docker.errors import APIError, ImageNotFound
+from docker.errors import APIError, NotFound
 from docker.models.containers import Container
 
 from harness.builds.cache import SCRATCH, cache_folder, digest
@@ -25,7 +25,8 @@ COMMITTED = "gpumatrix:\n"  # starts a committed layer's comment: after an inter
 NOT_THE_STACK = (
     r"(?i)no space left|(could not|failure in name|failure) resol|name or service not known|failed to fetch|"
     r"connection (refused|reset|timed out)|network is unreachable|certificate verif|max retries exceeded|"
-    r"(non-zero code:|exit status) 1(37|43)"
+    r"(non-zero code:|exit status) 1(37|43)|"
+    r"container exited on (killed|terminated)|error running container:"  # Podman then gives exit status 1
 )
 STEP_FAILED = re.compile("non-zero code|while running runtime: exit status")  # Docker's words, and Podman's
 
@@ -188,9 +189,10 @@ def remove_image(engine: Engine, name: str) -> bool:
     with suppress(APIError):  # in use
         pulled = engine.image(name) if f"{PULLED}:" in name else None
         engine.client.api.remove_image(name)
-        # Docker keeps an image for its digest's sake.
-        for place in pulled.attrs.get("RepoDigests") or () if pulled and len(pulled.tags) == 1 else ():
-            with suppress(ImageNotFound):
+        # Docker keeps an image for its digest's sake. containerd's store lists that among the tags.
+        was_last = pulled and sum("@" not in tag for tag in pulled.tags) == 1
+        for place in pulled.attrs.get("RepoDigests") or () if pulled and was_last else ():
+            with suppress(NotFound):
                 engine.client.api.remove_image(place)
         return True
     return False

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from docker import auth
 from docker.errors import APIError
 from docker.models.images import Image
 from pydantic import BaseModel
@@ -23,7 +24,8 @@ from harness.runners.docker.images import PULLED, remove_image
 from harness.runners.runner import Environment
 
 CONTENTS_LABEL = "gpumatrix.contents"
-ABSENT = r"(?i)(manifest|name) unknown|manifest for .* not found|: not found$"
+ABSENT = r"(?i)(manifest|name) unknown|(manifest for .*|unknown: (artifact|repository) \S+) not found|: not found$"
+LONGEST_LINE = 65_000  # bytes. Docker refuses a longer one, and Podman 4 silently drops it with all that follow
 FIX = "Check the address and `docker login`. A registry without TLS must be among the engine's insecure-registries."
 
 
@@ -81,7 +83,7 @@ class Registry:
                 return str(self.engine.client.images.get_registry_data(name).id)
             self._pull(name, log)  # it cannot only ask
             image = self.engine.client.images.get(name)
-            image.tag(*self.local_tag(recipe).split(":"))
+            self._adopt(image, recipe)
             remove_image(self.engine, name)
             return self._digest_here(image)
         except (APIError, HostError) as error:
@@ -90,9 +92,17 @@ class Registry:
                 return None
             raise HostError(f"Could not ask for {name}: {said}", FIX) from error
 
+    def _adopt(self, image: Image, recipe: str) -> None:
+        """An earlier image that merely lost our tag could never be found by `clean`."""
+        tag = self.local_tag(recipe)
+        if (earlier := self.engine.image(tag)) and earlier.id != image.id:
+            remove_image(self.engine, tag)
+        image.tag(*tag.split(":"))
+
     def _digest_here(self, image: Image | None) -> str | None:
+        repository = self.repository.removeprefix("docker.io/")  # Docker leaves that out
         places = [place.split("@") for place in image.attrs.get("RepoDigests") or ()] if image else []
-        return next((found for name, found in places if f"/{name}".endswith(f"/{self.repository}")), None)
+        return next((found for name, found in places if f"/{name}".endswith(f"/{repository}")), None)
 
     def _pull(self, name: str, log: Log) -> None:
         log.step(f"pulling {name}")
@@ -104,10 +114,10 @@ class Registry:
     def pull(self, recipe: str, log: Log) -> Environment:
         reference, tag = f"{self.repository}@{self.digests[recipe]}", self.local_tag(recipe)
         with trouble(f"Could not pull {reference}"), self.engine.lock(f"pull-{recipe}"):
-            if not self.engine.image(reference):
+            if not self._digest_here(self.engine.image(reference)):  # Podman 4 finds a digest under any name
                 self._pull(reference, log)
             image = self.engine.client.images.get(reference)
-            image.tag(*tag.split(":"))
+            self._adopt(image, recipe)
         with suppress(ValueError):
             held = Contents.model_validate_json(image.labels.get(CONTENTS_LABEL, ""))
             if held.recipe == recipe:
@@ -119,13 +129,16 @@ class Registry:
         """By digest. Labels make another image of the same layers."""
         name, api = f"{self.repository}:{contents.recipe}", self.engine.client.api
         labels = {**labels, CONTENTS_LABEL: contents.model_dump_json()}
-        lines = [f"FROM {image_id}", *(f"LABEL {key}={_quoted(value)}" for key, value in labels.items())]
+        lines = [f"FROM {image_id}", *(label_line(key, value) for key, value in labels.items())]
         log.step(f"pushing {name}")
         with trouble(f"Could not push {name}"):
             built = api.build(fileobj=io.BytesIO("\n".join(lines).encode()), tag=name, forcerm=True, decode=True)
             _follow(built, f"Could not label {image_id[:19]}", log)
             try:
-                said = _follow(api.push(name, stream=True, decode=True), f"Could not push {name}", log)
+                # The SDK sends no header without a login, which Docker 28.3.3 cannot take.
+                has_login = auth.get_config_header(api, auth.resolve_repository_name(self.repository)[0])
+                events = api.push(name, stream=True, auth_config=None if has_login else {}, decode=True)
+                said = _follow(events, f"Could not push {name}", log)
                 pushed = said or self._digest_here(self.engine.image(name))
             finally:
                 remove_image(self.engine, name)
@@ -134,5 +147,11 @@ class Registry:
         return f"{self.repository}@{pushed}"
 
 
-def _quoted(text: str) -> str:
-    return '"' + re.sub(r'(["\\$])', r"\\\1", " ".join(text.splitlines())) + '"'
+def label_line(key: str, value: str) -> str:
+    quoted = re.sub(r'(["\\$])', r"\\\1", " ".join(value.splitlines()))
+    if len(quoted.encode()) > LONGEST_LINE:
+        raise HostError(
+            f"The label {key} would take {len(quoted.encode()):,} bytes, and an engine takes {LONGEST_LINE:,}.",
+            "Shorten the workarounds' notes or the `setup` lines, and run the cells again.",
+        )
+    return f'LABEL {key}="{quoted}"'
