@@ -15,7 +15,8 @@ from support import expand, write
 from harness.builds import sources, weights
 from harness.builds.recipe import make_recipe
 from harness.builds.target import Target
-from harness.builds.wheels import WORKLOAD, Wheelhouse
+from harness.builds.wheelhouse import Wheelhouse
+from harness.builds.wheels import WORKLOAD
 from harness.domain.errors import HostError, StackError
 from harness.domain.execution import Log
 from harness.domain.progress import Progress

@@ -10,7 +10,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from harness.builds.sources import certificates
 from harness.builds.space import names_of
-from harness.builds.wheels import LIBRARIES, Pins, Wheelhouse
+from harness.builds.wheelhouse import Pins, Wheelhouse
+from harness.builds.wheels import LIBRARIES, resolve
 from harness.domain.cell import IMAGE_NAME, Cell
 from harness.domain.errors import InputError
 
@@ -92,7 +93,7 @@ def interpreter_layer() -> Layer:
 
 
 def make_recipe(cell: Cell, base: str, compiler: bool, wheelhouse: Wheelhouse, add_python: bool) -> Recipe:
-    wheels = wheelhouse.resolve(cell)
+    wheels = resolve(wheelhouse, cell)
     trusted = certificates() if compiler or cell.settings.setup else ""
     templates = Environment(
         loader=FileSystemLoader(images_folder()), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True

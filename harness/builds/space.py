@@ -14,7 +14,7 @@ from urllib.request import url2pathname
 from packaging.utils import canonicalize_name
 
 from harness.builds.cache import WHEELS, cache_folder, lock
-from harness.builds.wheels import Pins, Wheelhouse
+from harness.builds.wheelhouse import Pins, Wheelhouse
 
 UNPACKED = 1.8  # over the download, for the wheels of torch 2.8.0 with CUDA 12.8
 # Unpacked bytes where the index gives no size, as PyTorch's does not. On the low side, since they can refuse a build.

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.builds.in_use import using_cache
 from harness.builds.recipe import Recipe, make_recipe
 from harness.builds.target import Target
-from harness.builds.wheels import Wheelhouse
+from harness.builds.wheelhouse import Wheelhouse
 from harness.domain.cell import FROM_BASE, Cell
 from harness.domain.credentials import known_secrets, without_credentials
 from harness.domain.errors import GpumatrixError, HostError, InputError, StackError

@@ -12,7 +12,8 @@ from harness.builds.sources import Sources, host_sources
 from harness.builds.space import names_of, wheel_needs
 from harness.builds.target import Target
 from harness.builds.uv import UvError, uv
-from harness.builds.wheels import Wheelhouse, Wheels
+from harness.builds.wheelhouse import Wheelhouse
+from harness.builds.wheels import Wheels, resolve, with_hashes
 from harness.domain.cell import Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import Execution, Log
@@ -69,12 +70,12 @@ class VenvRunner(OnHost):
         version = cell.stack.python
         interpreter = self._find_python(version, log) or self._download_python(version, log)
         wheelhouse = Wheelhouse(Target.on_host(version, interpreter), self.offline, log, afresh)
-        wheels = wheelhouse.resolve(cell)
+        wheels = resolve(wheelhouse, cell)
         return digest(interpreter, wheels.layers), wheelhouse, wheels
 
     def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
         _, wheelhouse, wheels = self._resolved(cell, log, afresh)
-        return Pinned({wheelhouse.target.platform: wheelhouse.with_hashes(wheels)})
+        return Pinned({wheelhouse.target.platform: with_hashes(wheelhouse, wheels)})
 
     def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
         """An environment is links into the cache."""

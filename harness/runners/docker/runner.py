@@ -18,7 +18,8 @@ from docker.types import Mount
 from harness.builds.recipe import PYTHON, Recipe, make_recipe
 from harness.builds.space import Need, names_of, wheel_needs
 from harness.builds.weights import SHA256
-from harness.builds.wheels import Wheelhouse
+from harness.builds.wheelhouse import Wheelhouse
+from harness.builds.wheels import resolve, with_hashes
 from harness.domain.cell import Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
@@ -75,9 +76,8 @@ class DockerRunner:
             self.bases.renew(cell, log)
         base = self.bases.for_cell(cell, log)[1]
         wheelhouse = Wheelhouse(base.target, self.offline, log, afresh)
-        return Pinned(
-            {base.target.platform: wheelhouse.with_hashes(wheelhouse.resolve(cell))}, base=self.bases.to_lock(base)
-        )
+        layers = with_hashes(wheelhouse, resolve(wheelhouse, cell))
+        return Pinned({base.target.platform: layers}, base=self.bases.to_lock(base))
 
     def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
         if self.registry and (key := self._pullable(cell, compiler, log)):

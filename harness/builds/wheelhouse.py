@@ -1,0 +1,157 @@
+"""Asking the indexes through uv: requirements to pins, and pins to installed files. All of it happens on the host."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+from harness.builds.cache import PINS, SCRATCH, cache_folder, digest, lock, patient_lock
+from harness.builds.sources import Sources, host_sources
+from harness.builds.target import Target
+from harness.builds.uv import UvError, uv
+from harness.catalog.rocm import multi_arch
+from harness.catalog.torch_builds import (
+    is_pytorch_index,
+)
+from harness.domain.crew import CREW
+from harness.domain.errors import HostError, StackError
+from harness.domain.execution import Log
+from harness.domain.progress import Progress
+
+# Wheels only, so that no package's code runs on the host. The best version on any index wins, as with pip.
+POLICY = ("--only-binary", ":all:", "--index-strategy", "unsafe-best-match")
+FROM_SOURCE = "rocm"  # the one exception: from ROCm 7.14 on torch needs it, and AMD ships no wheel of it
+NETWORK_FIX = "Check the network and pip's index, proxy and certificate settings."
+
+Pins = dict[str, str]  # a package's name to its requirement, with hashes where the index gives them
+
+
+@dataclass(frozen=True)
+class Wheelhouse:
+    target: Target
+    offline: bool
+    log: Log
+    afresh: bool = False  # ask the indexes again
+
+    def fetch(self, name: str, pins: Pins, index: str | None) -> Callable[[], None]:
+        """Start bringing a layer's wheels into the cache, behind those asked for earlier. Returns what waits for them.
+
+        One fetch runs at a time on a host, so two stacks that take a wheel from one index cannot both download it.
+        """
+
+        def download() -> None:
+            with patient_lock("downloads"), tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH)) as folder:
+                self.install(pins, index, "--target", folder)  # uv cannot only download; this adds mere links
+
+        crew = CREW.get()
+        finished = crew.in_line(digest(pins, index, asdict(self.target)), download).result if crew else download
+
+        def wait() -> None:
+            self.log.step(f"fetching the wheels of the {name} layer")
+            finished()
+
+        return wait
+
+    def files(self, pins: Pins, index: str | None) -> str:
+        """The pins as pylock.toml, which tells each file's place and often its size. Empty if nobody answers."""
+        return _files(self.target, self.offline, tuple(pin.split()[0] for pin in pins.values()), index)
+
+    def install(self, pins: Pins, index: str | None, *where: str) -> None:
+        try:
+            self._uv(("install", "-r", "-", "--no-deps", *where), list(pins.values()), index)
+        except UvError as error:
+            fix = "Run once without --offline." if self.offline else f"{NETWORK_FIX} Check the free disk space too."
+            fix += " If the index has dropped or changed a file, `gpumatrix lock --upgrade` renews a lock's pins, and"
+            fix += " `gpumatrix clean --downloads` forgets the others."
+            raise HostError(f"Could not fetch the wheels: {error.summary}.", fix) from error
+
+    def has_answered(self, requirement: str, index: str | None) -> bool:
+        """Whether `pin_from` would need to ask nobody."""
+        return self._file([requirement], index, ("--no-deps",), alone=True).exists()
+
+    def pin_from(self, requirement: str, index: str | None) -> Pins:
+        """That one package, from that index alone."""
+        return self.pins([requirement], index, "--no-deps", alone=True)
+
+    def _file(self, requirements: list[str], index: str | None, flags: tuple[str, ...], alone: bool) -> Path:
+        return cache_folder(PINS) / f"{digest(requirements, index, flags, alone, asdict(self.target))}.json"
+
+    def pins(self, requirements: list[str], index: str | None, *flags: str, alone: bool = False) -> Pins:
+        """Resolved once and kept, so that a new release of some dependency does not rebuild every image."""
+        file = self._file(requirements, index, flags, alone)
+        with lock(file.stem):
+            if self.afresh or not file.exists():
+                more = "" if flags else " and its dependencies"
+                self.log.step(f"resolving {requirements[0].replace('===', '==')}{more}")
+                pins = self._compile(requirements, index, alone, flags)
+                file.with_suffix(".part").write_text(json.dumps(pins))
+                file.with_suffix(".part").replace(file)
+            return dict(json.loads(file.read_text()))
+
+    def _uv(self, command: tuple[str, ...], requirements: list[str], index: str | None, alone: bool = False) -> str:
+        sources, stdin = _sources(index, alone), "\n".join(requirements)
+        arguments = ("pip", *command, *POLICY, *self.target.arguments, *sources.arguments)
+        try:
+            return uv(*arguments, stdin=stdin, sources=sources, offline=self.offline, log=self.log)
+        except UvError as error:
+            if not re.search(rf"\b{FROM_SOURCE}[\[=`\s][^\n]*(no usable wheels|no binary distribution)", str(error)):
+                raise
+            if index and not _is_trusted(index):
+                cause = f"This torch needs the source package `{FROM_SOURCE}`, whose code would run on this host."
+                fix = "If you trust the `index`, name it in PIP_EXTRA_INDEX_URL too; a folder, in PIP_FIND_LINKS."
+                raise HostError(cause, fix) from error
+        arguments += ("--no-binary", FROM_SOURCE)
+        return uv(*arguments, stdin=stdin, sources=sources, offline=self.offline, log=self.log)
+
+    def _compile(self, requirements: list[str], index: str | None, alone: bool, flags: tuple[str, ...]) -> Pins:
+        try:
+            command = ("compile", "-", "--no-header", "--no-annotate", "--generate-hashes", "--strip-extras", *flags)
+            command += ("--refresh",) * (self.afresh and not self.offline and not os.environ.get("UV_OFFLINE"))
+            text = self._uv(command, requirements, index, alone)
+        except UvError as error:
+            cause = f"{error.summary}."
+            if self.offline:
+                raise HostError(f"Not in the cache: {cause}", "Run once without --offline.") from error
+            # Only an index that knows the package can show that its versions do not fit.
+            if "No solution" in str(error) and not re.search(r"not found in the|could not be queried", str(error)):
+                self._refuse_closed_indexes(str(error), _sources(index, alone))
+                raise StackError(cause, "Choose versions that exist and fit together.") from error
+            raise HostError(cause, f"Check the names in `packages`. {NETWORK_FIX}") from error
+        found = re.findall(r"(?m)^([\w.-]+)==(\S+)(.*)$", text.replace("\\\n", ""))
+        return {name: " ".join([f"{name}==={version}", *hashes.split()]) for name, version, hashes in found}
+
+    def _refuse_closed_indexes(self, failure: str, sources: Sources) -> None:
+        """Under our policy uv takes a refusal for an empty index, so each is asked alone under uv's own."""
+        lacked = re.search(r"(?:no versions? of|following versions of|only(?= \S+[=<>])) ([\w.-]+)", failure)
+        for index in sources.indexes if lacked else ():
+            alone = sources.only(index)
+            command = ("pip", "compile", "-", "--no-deps", "--no-build", *self.target.arguments, *alone.arguments)
+            try:
+                uv(*command, stdin=lacked[1] if lacked else "", sources=alone, offline=False, log=Log(Progress()))
+            except UvError as error:
+                # PyTorch's index refuses whatever it lacks.
+                if re.search(r"\b40[13] (Unauthorized|Forbidden)", str(error)) and not is_pytorch_index(index):
+                    raise HostError(f"{error.summary}.", f"Renew its login. {NETWORK_FIX}") from error
+
+
+@cache  # a matrix's cells share most of their layers
+def _files(target: Target, offline: bool, requirements: tuple[str, ...], index: str | None) -> str:
+    with suppress(UvError, HostError):
+        command = ("compile", "-", "--no-header", "--no-deps", "--format", "pylock.toml")
+        return Wheelhouse(target, offline, Log(Progress()))._uv(command, list(requirements), index)
+    return ""
+
+
+def _is_trusted(index: str) -> bool:
+    """AMD's, PyTorch's, or one that this host's own settings name. A matrix may come from anyone."""
+    return multi_arch().serves(index) or is_pytorch_index(index) or host_sources().names(index)
+
+
+def _sources(index: str | None, alone: bool = False) -> Sources:
+    sources = host_sources()
+    return sources if index is None else sources.only(index) if alone else sources.also(index)
