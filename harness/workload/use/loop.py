@@ -49,17 +49,17 @@ class Loop:
         was_done = self.step >= (self.plan.steps or math.inf)
         if self.team.leads:
             self._begin(saved["plan"] if saved and was_done else asdict(self.plan))
-        asked, ending = self.order.settings, "finished"
+        asked, ending = self.order.training, "finished"
         started = last_saved = time.monotonic()
         while ending == "finished" and self.step < (self.plan.steps or math.inf):
-            is_late = time.monotonic() - started >= 60 * (asked["max_minutes"] or math.inf)
+            is_late = time.monotonic() - started >= 60 * (asked.max_minutes or math.inf)
             # Summed, so that all cards stop after the same step.
             stops, late = self.team.summed(STOP.is_set(), is_late)
             if stops or late:
                 ending = "interrupted" if stops else "out of time"
                 continue
             row = self._step()
-            is_due = self._every("save_every") if asked["save_every"] else time.monotonic() - last_saved > SAVE_SECONDS
+            is_due = self._every(asked.save_every) if asked.save_every else time.monotonic() - last_saved > SAVE_SECONDS
             if self.team.leads:
                 self._between(row, is_due)
             last_saved = time.monotonic() if is_due else last_saved
@@ -95,14 +95,13 @@ class Loop:
             fix += ", with another --save-to. To go on from here, give this folder as --model" * bool(self.saved_step)
             raise Refusal("stack", f"The loss became NaN or infinite at step {self.step}. {kept}", f"{fix}.")
 
-    def _every(self, name: str, usual: int = 0) -> bool:
-        interval = self.order.settings[name] or usual
-        return bool(interval) and self.step % interval == 0
+    def _every(self, interval: int | None) -> bool:
+        return self.step % interval == 0 if interval else False
 
     def _between(self, row: dict[str, Any], save: bool) -> None:
-        usual = min(max((self.plan.steps or 1000) // 10, 10), 500)
-        self._report(row, evaluate=self._every("evaluate_every", usual) or self.step == self.plan.steps)
-        if self._every("generate_every"):
+        asked, usual = self.order.training, min(max((self.plan.steps or 1000) // 10, 10), 500)
+        self._report(row, evaluate=self._every(asked.evaluate_every or usual) or self.step == self.plan.steps)
+        if self._every(asked.generate_every):
             self._sample()
         if save:
             self._save()

@@ -8,7 +8,8 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,45 @@ class Refusal(Exception):
 
 
 @dataclass(frozen=True)
+class Training:
+    """The flags of `train`; None where the default is ours to choose."""
+
+    steps: int | None
+    epochs: float | None
+    max_minutes: float | None
+    batch_size: int | None
+    sequence_length: int | None
+    accumulation: int | None
+    learning_rate: float | None
+    warm_up: int | None
+    decay: str
+    weight_decay: float
+    clip: float
+    seed: int
+    held_out: float
+    save_every: int | None
+    evaluate_every: int | None
+    generate_every: int | None
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The flags of `generate`."""
+
+    prompt: str
+    samples: int
+    batch_size: int
+    max_new_tokens: int
+    temperature: float
+    top_k: int
+    top_p: float
+    seed: int
+
+
+@dataclass(frozen=True)
 class Order:
     task: str  # "train" or "generate"
-    settings: dict[str, Any]  # the command's flags; None where the default is ours to choose
+    settings: dict[str, Any]  # as they came: read them through `training` or `sampling`
     backend: str
     cards: list[dict[str, str | None]]  # how to recognise each
     verified_on: list[str]  # their names when the cell passed; empty if it has not
@@ -43,6 +80,14 @@ class Order:
     def read(cls, path: Path) -> Order:
         return cls(**json.loads(path.read_text(encoding="utf-8")))
 
+    @cached_property
+    def training(self) -> Training:
+        return Training(**{one.name: self.settings[one.name] for one in fields(Training)})
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        return Sampling(**{one.name: self.settings[one.name] for one in fields(Sampling)})
+
     @property
     def is_pretrained(self) -> bool:
         return not self.record["from_scratch"]
@@ -52,8 +97,8 @@ class Order:
         return {name: Path(path) for name, path in self.model.items()}
 
 
-def tell(event: str, **fields: object) -> None:
-    print(f"\n{MARK}{json.dumps({'event': event, **fields})}", flush=True)
+def tell(event: str, **facts: object) -> None:
+    print(f"\n{MARK}{json.dumps({'event': event, **facts})}", flush=True)
 
 
 def _next_input() -> bytes:

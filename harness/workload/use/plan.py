@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 from .corpus import Corpus
-from .order import Refusal
+from .order import Refusal, Training
 
 EPOCHS = 3
 FINAL_SHARE = 0.1  # of the learning rate, at the end of its decay
@@ -23,22 +22,22 @@ class Plan:
     warm_up: int = 0
 
     @classmethod
-    def default(cls, asked: dict[str, Any], cards: int, on_cpu: bool, context: int, is_pretrained: bool) -> Plan:
+    def default(cls, asked: Training, cards: int, on_cpu: bool, context: int, is_pretrained: bool) -> Plan:
         usual = 4 if on_cpu and is_pretrained else 8
-        batch = asked["batch_size"] or math.ceil(usual / cards) * cards
-        length = asked["sequence_length"] or min(context, 128 if on_cpu else 1024)
-        rate = asked["learning_rate"] if asked["learning_rate"] is not None else 5e-5 if is_pretrained else 1e-3
-        return cls(batch * (asked["accumulation"] or 1), length, rate, asked["decay"])
+        batch = asked.batch_size or math.ceil(usual / cards) * cards
+        length = asked.sequence_length or min(context, 128 if on_cpu else 1024)
+        rate = asked.learning_rate if asked.learning_rate is not None else 5e-5 if is_pretrained else 1e-3
+        return cls(batch * (asked.accumulation or 1), length, rate, asked.decay)
 
-    def over(self, corpus: Corpus, asked: dict[str, Any], resumed: bool) -> Plan:
+    def over(self, corpus: Corpus, asked: Training, resumed: bool) -> Plan:
         """With its number of steps, which a run that is resumed may raise."""
         if corpus.sequences < self.rows:
             raise _too_short(corpus, self.rows)
-        epochs = asked["epochs"] or (None if asked["steps"] or asked["max_minutes"] else EPOCHS)
-        limits = (asked["steps"], epochs and math.ceil(epochs * corpus.sequences / self.rows))
+        epochs = asked.epochs or (None if asked.steps or asked.max_minutes else EPOCHS)
+        limits = (asked.steps, math.ceil(epochs * corpus.sequences / self.rows) if epochs else None)
         steps = min(filter(None, limits), default=None)
         usual = min(100, (steps or 200) // 10)
-        warm_up = self.warm_up if resumed else usual if asked["warm_up"] is None else asked["warm_up"]
+        warm_up = self.warm_up if resumed else usual if asked.warm_up is None else asked.warm_up
         return replace(self, steps=steps, warm_up=warm_up)
 
     def rate_at(self, step: int) -> float:

@@ -23,20 +23,20 @@ TINY_CONTEXT = 256  # unless --sequence-length gives it another
 
 
 def train(order: Order, team: Team) -> None:
-    asked, folder, tokens = order.settings, Folder(Path(order.paths["save_to"])), Path(order.paths["tokens"])
+    asked, folder, tokens = order.training, Folder(Path(order.paths["save_to"])), Path(order.paths["tokens"])
     origin, saved, on_cpu = Origin.read(order.model_files), folder.saved_state(), team.backend.device_type == "cpu"
     if not tokens.exists() and not tokenize(Path(order.paths["text"]), tokens, origin.tokenizer):
         return tell("finished", ending="interrupted", step=saved["step"] if saved else 0)
 
     context = origin.config.context if order.model else TINY_CONTEXT
     plan = Plan(**saved["plan"]) if saved else Plan.default(asked, team.size, on_cpu, context, order.is_pretrained)
-    per_pass = asked["batch_size"] or plan.rows // (asked["accumulation"] or 1)
+    per_pass = asked.batch_size or plan.rows // (asked.accumulation or 1)
     if per_pass % team.size:
         cause = f"A batch of {per_pass} cannot be shared equally among {team.size} cards."
         raise Refusal("input", cause, f"Give a --batch-size that is a multiple of {team.size}.")
     if not order.model:
         origin = Origin.read({}, saved["context"] if saved else plan.length)
-    corpus = Corpus(tokens, token_type(origin.tokenizer), plan.length, asked["held_out"], asked["seed"])
+    corpus = Corpus(tokens, token_type(origin.tokenizer), plan.length, asked.held_out, asked.seed)
     plan.over(corpus, asked, bool(saved))  # a short text is refused before the slower steps
 
     team.gather()
@@ -45,10 +45,10 @@ def train(order: Order, team: Team) -> None:
         plan, corpus = replace(plan, length=length), replace(corpus, length=length)
     plan = plan.over(corpus, asked, bool(saved))
     try:
-        model = origin.model(asked["seed"]).to(team.backend.device)
-        groups = _groups(model, asked["weight_decay"])
+        model = origin.model(asked.seed).to(team.backend.device)
+        groups = _groups(model, asked.weight_decay)
         trainer = Trainer(model, team.backend, order.precision, order.compile, team.size > 1, groups)
-        trainer.clip = asked["clip"] or math.inf
+        trainer.clip = asked.clip or math.inf
         Loop(order, team, origin, folder, corpus, plan, trainer, plan.rows // per_pass).run(saved)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
@@ -60,13 +60,13 @@ def train(order: Order, team: Team) -> None:
 
 def _fitted(order: Order, team: Team, origin: Origin, plan: Plan, per_pass: int, may_shorten: bool) -> tuple[int, int]:
     """What the user left open is cut to fit. What they set is not: they are told the flags that do fit."""
-    asked = order.settings
+    asked = order.training
     if team.leads:
         tell("doing", text="finding the batch that fits the card")
     each, length = largest(origin.config, team, order.precision, per_pass // team.size, plan.length)
     is_shorter = length < plan.length
-    if (asked["batch_size"] and each * team.size < per_pass) or (
-        is_shorter and (asked["sequence_length"] or not may_shorten)
+    if (asked.batch_size and each * team.size < per_pass) or (
+        is_shorter and (asked.sequence_length or not may_shorten)
     ):
         cause = f"The card ran out of memory with {per_pass // team.size} sequences of {plan.length} tokens at a time."
         flags = flags_for(plan.rows, each * team.size, length if is_shorter else None)
