@@ -6,17 +6,14 @@ from typing import get_args
 import pytest
 from support import ROOT
 
-from harness.advice import prediction
-from harness.advice.checkup import drivers
 from harness.cli.app import app
 from harness.domain.cell import LABELS, VendorName
 from harness.domain.options import Options
 from harness.domain.result import PlannedCell
 from harness.matrix.json_schema import MEANINGS
 from harness.matrix.schema import Axes
-from harness.report.site import layout
 from harness.results import verdict
-from harness.vendors import VENDORS, bus
+from harness.vendors import VENDORS
 from harness.workload import endings
 
 ORDER = [
@@ -60,16 +57,6 @@ def test_the_workload_stands_apart():
 @pytest.mark.parametrize("name", get_args(VendorName)[1:])
 def test_each_vendor_is_in_each_table(name):
     toolkit, package = VENDORS[name].toolkit, ROOT / "harness"
-    by_vendor = {
-        "vendors.bus.MAKERS": bus.MAKERS.values(),
-        "advice.prediction.MEASURES": prediction.MEASURES,
-        "report.site.layout.VENDORS": layout.VENDORS,
-        **{
-            f"advice.checkup.drivers.{key}": value
-            for key, value in vars(drivers).items()
-            if isinstance(value, dict) and key.isupper()
-        },
-    }
     by_toolkit = {
         "LABELS": LABELS,
         "Options": vars(Options()),
@@ -88,8 +75,8 @@ def test_each_vendor_is_in_each_table(name):
             )
         },
     }
-    lacking = [place for place, table in by_vendor.items() if name not in table]
-    assert lacking + [place for place, table in by_toolkit.items() if toolkit not in table] == []
+    assert VENDORS[name].maker
+    assert [place for place, table in by_toolkit.items() if toolkit not in table] == []
 
 
 def test_each_file_of_checks_has_its_group_and_each_benchmark_is_selected():

@@ -16,7 +16,7 @@ from harness.domain.cell import ANY_DEVICE, NO_TORCH, Cell, Device, Stack, Syste
 from harness.domain.host import Card
 from harness.domain.result import Finding, Prediction
 from harness.domain.versions import covers
-from harness.vendors import cards_for
+from harness.vendors import MAKERS, cards_for
 
 PREDICTIONS: dict[Weight, Prediction] = {
     Weight.FINE: "compatible",
@@ -25,7 +25,6 @@ PREDICTIONS: dict[Weight, Prediction] = {
     Weight.DOUBTFUL: "unknown",
     Weight.RULED_OUT: "incompatible",
 }
-MEASURES = {"nvidia": "compute capability", "amd": "the target", "musa": "MUSA capability"}
 
 
 @dataclass(frozen=True)
@@ -161,5 +160,5 @@ def _identify(device: Device, card: Card | None) -> tuple[Chip, Remark | None]:
 
 def _has(device: Device, architecture: str, source: Source) -> Remark:
     return Remark(
-        Weight.FINE, f"{device.name} has {MEASURES[device.vendor]} {architecture}.", source, about_the_card=True
+        Weight.FINE, f"{device.name} has {MAKERS[device.vendor].measure} {architecture}.", source, about_the_card=True
     )

@@ -12,14 +12,14 @@ from harness.domain.checkup import Checkup, FoundDevice, Problem
 from harness.domain.host import Card
 from harness.runners.docker.survey import survey
 from harness.runners.installed import users_torch
-from harness.vendors import VENDORS
+from harness.vendors import MAKERS, VENDORS
 from harness.vendors.bus import adapters, is_wsl
 
 
 def doctor() -> Checkup:
     """The cards, drivers, engine, permissions, disk and installed torch, and what is wrong with them."""
     cards = [card for name, vendor in VENDORS.items() if name != "cpu" for card in vendor.listed()]
-    plugged, engine, torch = adapters(), survey(), users_torch()
+    plugged, engine, torch = adapters(MAKERS), survey(), users_torch()
     free = _free_gigabytes(cache_root(), None if engine.is_desktop else engine.folder)
     problems = [
         *drivers.missing_drivers(cards, plugged),

@@ -7,6 +7,7 @@ from harness.vendors import amd, cpu, musa, nvidia
 from harness.vendors.vendor import Vendor
 
 VENDORS: dict[VendorName, Vendor] = {"cpu": cpu.VENDOR, "nvidia": nvidia.VENDOR, "amd": amd.VENDOR, "musa": musa.VENDOR}
+MAKERS = {name: vendor.maker for name, vendor in VENDORS.items() if vendor.maker}
 
 
 def find_cards() -> list[Card]:

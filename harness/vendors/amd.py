@@ -11,7 +11,7 @@ from harness.catalog.cards import architecture_of, is_integrated
 from harness.domain.errors import HostError
 from harness.domain.host import Card, PassThrough, Reading, Usage, this_system
 from harness.vendors.bus import adapters
-from harness.vendors.vendor import HERE, FromInside, Machine, Vendor, hottest, on_host, read, tool_output
+from harness.vendors.vendor import HERE, FromInside, Machine, Maker, Vendor, hottest, on_host, read, tool_output
 
 HIDDEN_BY = (("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"))
 NODES = "/sys/class/kfd/kfd/topology/nodes"
@@ -85,7 +85,7 @@ def from_tools() -> list[Card]:
 def from_windows() -> list[Card]:
     """ROCm's wheels need only the display driver, which brings no tools. Only the name tells the target."""
     cards = []
-    for index, adapter in enumerate(found for found in adapters() if found.vendor == "amd" and found.driver):
+    for index, adapter in enumerate(found for found in adapters({"amd": MAKER}) if found.driver):
         target = architecture_of(adapter.name)
         integrated = is_integrated("amd", target) if target else adapter.name.endswith("Graphics")
         cards.append(Card("amd", adapter.name, index, target, adapter.driver, integrated=integrated))
@@ -160,4 +160,12 @@ def usage(card: Card) -> Usage:
 
 
 FROM_INSIDE = FromInside(PassThrough(device_files=("/dev/kfd", "/dev/dri")), inside, "/sys/class/kfd")
-VENDOR = Vendor("AMD", "rocm", listed, HIDDEN_BY, pass_through, select, witness, sense, usage, FROM_INSIDE)
+MAKER = Maker(
+    pci_id="1002",
+    module="amdgpu",
+    measure="the target",
+    install="Run `sudo modprobe amdgpu`. Failing that, install linux-firmware and a newer kernel, or `amdgpu-install`.",
+    unreached="In a container, pass `--device /dev/kfd --device /dev/dri`. On a host, see `sudo dmesg | grep -i kfd`.",
+    under_wsl="Install ROCm for WSL (librocdxg and rocminfo); before ROCm 7.13, `export HSA_ENABLE_DXG_DETECTION=1`.",
+)
+VENDOR = Vendor("AMD", "rocm", listed, HIDDEN_BY, pass_through, select, witness, sense, usage, FROM_INSIDE, MAKER)

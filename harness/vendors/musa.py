@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from harness.domain.host import Card, PassThrough, Reading
-from harness.vendors.vendor import HERE, FromInside, Machine, Vendor, tool_output
+from harness.vendors.vendor import HERE, FromInside, Machine, Maker, Vendor, tool_output
 
 
 def from_json(machine: Machine = HERE) -> list[Card]:
@@ -42,6 +42,14 @@ def sense(card: Card) -> Reading:
     return Reading(float(found[1]) if found else None)
 
 
+MAKER = Maker(
+    pci_id="1ed5",
+    module="mtgpu",
+    measure="MUSA capability",
+    install="Install Moore Threads' MUSA driver, then run `sudo modprobe mtgpu`.",
+    unreached="Put mthreads-gmi on the PATH. In a container, set MTHREADS_VISIBLE_DEVICES=all.",
+    under_wsl="Use Linux itself.",
+)
 VENDOR = Vendor(
     label="Moore Threads",
     toolkit="musa",
@@ -52,4 +60,5 @@ VENDOR = Vendor(
     witness=lambda card, _env: {"name": card.name},
     sense=sense,
     from_inside=FromInside(access("all"), listed, "/sys/module/mtgpu"),
+    maker=MAKER,
 )

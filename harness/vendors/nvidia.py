@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from harness.domain.host import Card, PassThrough, Reading, Usage, this_system
-from harness.vendors.vendor import HERE, FromInside, Machine, Vendor, tool_complaint, tool_output
+from harness.vendors.vendor import HERE, FromInside, Machine, Maker, Vendor, tool_complaint, tool_output
 
 IN_BUS_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # as the driver counts; CUDA's own order is the fastest first
 THROTTLES = {"SwPowerCap": "power", "HwPowerBrakeSlowdown": "power", "HwSlowdown": "hardware slowdown"}
@@ -106,6 +106,14 @@ def usage(card: Card) -> Usage:
     return Usage(busy_share, processes)
 
 
+MAKER = Maker(
+    pci_id="10de",
+    module="nvidia",
+    measure="compute capability",
+    install="Install NVIDIA's driver and reboot: `sudo ubuntu-drivers install`, or `sudo apt install nvidia-driver`.",
+    unreached="In a container, start it with `--gpus all`. On a host, reinstall the driver's libraries and tools.",
+    under_wsl="Update the Windows driver, and install none inside WSL2. Then `export PATH=$PATH:/usr/lib/wsl/lib`.",
+)
 VENDOR = Vendor(
     label="NVIDIA",
     toolkit="cuda",
@@ -117,4 +125,5 @@ VENDOR = Vendor(
     sense=sense,
     usage=usage,
     from_inside=FromInside(PassThrough(("all",)), from_nvidia_smi, "/sys/module/nvidia"),
+    maker=MAKER,
 )

@@ -43,6 +43,18 @@ class FromInside:
 
 
 @dataclass(frozen=True)
+class Maker:
+    """How its cards show on a host, and how to mend their driver."""
+
+    pci_id: str
+    module: str  # the kernel's
+    measure: str  # its word for a card's architecture
+    install: str  # the fix for a card without a driver
+    unreached: str  # for one that has its driver and is not listed
+    under_wsl: str  # and for that under WSL2
+
+
+@dataclass(frozen=True)
 class Vendor:
     label: str
     toolkit: Toolkit  # also the name of its workload backend
@@ -55,6 +67,7 @@ class Vendor:
     sense: Callable[[Card], Reading]
     usage: Callable[[Card], Usage] = lambda _: Usage()
     from_inside: FromInside | None = None
+    maker: Maker | None = None
 
     def detect(self) -> list[Card]:
         return self.unhidden(self.listed())

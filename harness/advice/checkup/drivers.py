@@ -9,26 +9,9 @@ from harness.domain.cell import VendorName
 from harness.domain.checkup import Problem
 from harness.domain.execution import plain
 from harness.domain.host import Card, this_system
-from harness.vendors import VENDORS, nvidia
+from harness.vendors import MAKERS, VENDORS, nvidia
 from harness.vendors.bus import Adapter, is_wsl
 from harness.vendors.vendor import on_host, read
-
-INSTALL = {
-    "nvidia": "Install NVIDIA's driver and reboot: `sudo ubuntu-drivers install`, or `sudo apt install nvidia-driver`.",
-    "amd": "Run `sudo modprobe amdgpu`. If that fails, install linux-firmware and a newer kernel, or `amdgpu-install`.",
-    "musa": "Install Moore Threads' MUSA driver, then run `sudo modprobe mtgpu`.",
-}
-OWN_MODULES = {"nvidia": "nvidia", "amd": "amdgpu", "musa": "mtgpu"}
-UNREACHED = {
-    "nvidia": "In a container, start it with `--gpus all`. On a host, reinstall the driver's libraries and tools.",
-    "amd": "In a container, pass `--device /dev/kfd --device /dev/dri`. On a host, see `sudo dmesg | grep -i kfd`.",
-    "musa": "Put mthreads-gmi on the PATH. In a container, set MTHREADS_VISIBLE_DEVICES=all.",
-}
-UNDER_WSL = {
-    "nvidia": "Update the Windows driver, and install none inside WSL2. Then `export PATH=$PATH:/usr/lib/wsl/lib`.",
-    "amd": "Install ROCm for WSL (librocdxg and rocminfo); before ROCm 7.13, `export HSA_ENABLE_DXG_DETECTION=1`.",
-    "musa": "Use Linux itself.",
-}
 
 
 def missing_drivers(listed: Sequence[Card], plugged: Sequence[Adapter]) -> Iterator[Problem]:
@@ -49,7 +32,7 @@ def missing_drivers(listed: Sequence[Card], plugged: Sequence[Adapter]) -> Itera
         yield Problem(cause="This is WSL without /dev/dxg, so it has no GPU.", fix=fix, blocks=bool(plugged))
         return
     for adapter in plugged:
-        is_bound = adapter.driver and (_on_windows() or adapter.driver == OWN_MODULES[adapter.vendor])
+        is_bound = adapter.driver and (_on_windows() or adapter.driver == MAKERS[adapter.vendor].module)
         is_told = adapter.vendor == "nvidia" and complaints and adapter.driver != "nouveau"
         if not is_told and not (is_bound and adapter.vendor in vendors):
             problem = _unlisted(adapter, bool(is_bound), has_other=bool(vendors))
@@ -57,7 +40,7 @@ def missing_drivers(listed: Sequence[Card], plugged: Sequence[Adapter]) -> Itera
     if is_wsl() and not plugged and not vendors and not complaints:
         yield Problem(
             cause="This is WSL2, and no driver lists a GPU.",
-            fix=f"For NVIDIA: {UNDER_WSL['nvidia']} For AMD: {UNDER_WSL['amd']}",
+            fix=f"For NVIDIA: {MAKERS['nvidia'].under_wsl} For AMD: {MAKERS['amd'].under_wsl}",
         )
 
 
@@ -66,10 +49,10 @@ def _on_windows() -> bool:
 
 
 def _unlisted(adapter: Adapter, is_bound: bool, has_other: bool) -> Problem:
-    vendor, label = adapter.vendor, VENDORS[adapter.vendor].label
+    vendor, label, maker = adapter.vendor, VENDORS[adapter.vendor].label, MAKERS[adapter.vendor]
     card = f"The {label} card ({adapter.name})"
     if is_bound:
-        fix = UNDER_WSL[vendor] if is_wsl() else f"Reinstall {label}'s driver." if _on_windows() else UNREACHED[vendor]
+        fix = maker.under_wsl if is_wsl() else f"Reinstall {label}'s driver." if _on_windows() else maker.unreached
         cause = f"{card} has its driver, but cannot be reached{' from WSL2' * is_wsl()}."
         # An AMD one beside a working card is most often a processor's.
         return Problem(cause=cause, fix=fix, blocks=vendor != "amd" or not has_other)
@@ -84,7 +67,7 @@ def _unlisted(adapter: Adapter, is_bound: bool, has_other: bool) -> Problem:
     cause = f"{card} is on the PCI bus " + (
         f"with {adapter.driver}, which cannot compute." if adapter.driver else "without a driver."
     )
-    return Problem(cause=cause, fix=INSTALL[vendor], blocks=True)
+    return Problem(cause=cause, fix=maker.install, blocks=True)
 
 
 def device_files(listed: Sequence[Card]) -> dict[str, VendorName]:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from harness import vendors
 from harness.domain.cell import ANY_DEVICE, BUNDLED, GPU_TOOLKITS, LABELS, PLUS
 from harness.domain.versions import parts
 from harness.report.site.table import Entry
 
-VENDORS = {"nvidia": "NVIDIA", "amd": "AMD", "musa": "Moore Threads", "cpu": "CPU"}
+VENDORS = {str(name): vendors.VENDORS[name].label for name in (*vendors.MAKERS, "cpu")}  # in the order shown
 MOST_COLUMNS = 12  # which also keeps a sparse table from growing with rows times columns
 DOT = " \N{MIDDLE DOT} "
 
