@@ -67,7 +67,7 @@ def test_clean_leaves_the_cache_to_a_command_that_is_using_it(arguments, empty_c
     with held_up(*arguments) as process:
         listed, done = removed("--dry-run"), gpumatrix("clean", "--downloads", **NO_ENGINE)
     assert process.returncode == 0
-    assert (listed, done.returncode) == ([], 0)
+    assert ("environments" in listed, done.returncode) == (True, 3)
     assert "Another gpumatrix command is using the cache" in done.stderr
     assert "environments" in removed()
 

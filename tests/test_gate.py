@@ -67,7 +67,8 @@ def admitted(work="train", precision=None, **flags):
 def test_the_fastest_pass_for_the_work_is_taken_and_named(host):
     stored(CPU, 999, 999), stored(L4, 20, 5), stored(T4, 10, 6), stored(T4, 9999, 9999, profile="quick", id="t4-small")
     stored(L4, 99, 99, host="another", id="elsewhere"), stored(L4, 99, 99, status="built", id="built")
-    assert admitted() == ("l4", "Using l4 on the current runner: pass on 2026-01-01.")
+    taken, said = admitted()
+    assert taken == "l4" and said.endswith("Name it with -f. Using l4 on the current runner: pass on 2026-01-01.")
     assert [admitted("generate")[0], admitted(only=["t4-*"])[0], admitted(device=["sm_75"])[0]] == [
         "t4",
         "t4-small",

@@ -99,9 +99,37 @@ def test_shards_do_not_excuse_a_cell_that_left_the_matrix():
     cells_of(*ONE_VENV, "--out", "whole")
     own_checks("devices: cpu\nmodes: {a: {}, b: {}}")
     for shard in "12":
-        cells_of(*ONE_VENV, "--shard", f"{shard}/2")
+        cells_of(*ONE_VENV, "--shard", f"{shard}/2", "--against", "whole", code=1)
     (row,) = [row for row in harness.compare("whole", "reports").comparisons if row.fails]
     assert (row.cell[-2:], row.reason) == ("-c", "It was pass, and has no new result.")
+
+
+@pytest.mark.parametrize("parts", [("--shard", "1/2", "2/2"), ("--only", "*-x", "*-y")], ids=["shards", "only"])
+def test_the_parts_of_a_matrix_judge_each_baseline_cell_once_when_ids_change(parts):
+    def matrix(*names):
+        own_checks("devices: cpu")
+        cells = ", ".join(f"{{device: cpu, name: {name}}}" for name in names)
+        write("matrix.yaml", f"torch: none\nchecks: test_mine.py\ninclude: [{cells}]")
+
+    matrix("a", "b")
+    for cell in cells_of(*ONE_VENV, "--out", "whole"):  # as if they had been two older stacks
+        (path,) = Path("whole/results").glob(f"{cell['id']}_*.json")
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"name": None}))
+    matrix("x", "y")
+    flag, *values = parts
+    gates = [json.loads(gpumatrix(*ONE_VENV, flag, value, "--against", "whole", "--json").stdout) for value in values]
+    rows = [row for gate in gates for row in gate["comparisons"]]
+    assert sorted((row["base_cell"][-1], row["verdict"]) for row in rows) == [("a", "unchanged"), ("b", "unchanged")]
+
+
+def test_only_excuses_no_cell_that_it_asked_for():
+    own_checks("devices: cpu\nmodes: {a: {}, b: {}, c: {}}")
+    cells_of(*ONE_VENV, "--out", "whole")
+    cells_of(*ONE_VENV, "--only", "*-[AB]")
+    assert not harness.compare("whole", "reports").regressed
+    next(Path("reports/results").glob("*-b_*.json")).unlink()
+    cells_of(*ONE_VENV, "--only", "*-a")
+    assert [row.cell[-1] for row in harness.compare("whole", "reports").comparisons if row.fails] == ["b"]
 
 
 def test_more_shards_than_cells_leaves_the_last_empty_and_is_no_failure():

@@ -15,9 +15,7 @@ from harness.builds.sources import Sources, host_sources
 from harness.builds.target import Target
 from harness.builds.uv import UvError, uv
 from harness.catalog.rocm import multi_arch
-from harness.catalog.torch_builds import (
-    is_pytorch_index,
-)
+from harness.catalog.torch_builds import is_pytorch_index
 from harness.domain.crew import CREW
 from harness.domain.errors import HostError, StackError
 from harness.domain.execution import Log

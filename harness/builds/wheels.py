@@ -7,13 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from harness.builds.wheelhouse import NETWORK_FIX, Pins, Wheelhouse
-from harness.catalog.torch_builds import (
-    is_pypi_default,
-    needs_numpy_1,
-    pytorch_index,
-    release_of,
-    variant,
-)
+from harness.catalog.torch_builds import is_pypi_default, needs_numpy_1, pytorch_index, release_of, variant
 from harness.domain.cell import BUNDLED, NO_TORCH, Cell, Pinned, Stack, pinned_version
 from harness.domain.errors import GpumatrixError, HostError
 from harness.domain.versions import parts

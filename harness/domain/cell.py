@@ -135,7 +135,7 @@ class Selection:
     """How a command took only some of the matrix's cells."""
 
     left_out: tuple[Cell, ...] = ()
-    is_narrowed: bool = False  # by --only
+    only: tuple[str, ...] = ()  # the patterns
     shard: tuple[int, int] | None = None  # its number, and that of the last shard with any cells
 
     def beside(self, cell: Cell) -> "Selection":

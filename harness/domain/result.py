@@ -212,6 +212,7 @@ class Result(Record):
     witness: Witness | None = None
     baseline: Rerun | None = None
     selected: bool = False  # its run had --only
+    only: list[str] = []  # then, its patterns
     shard: tuple[PositiveInt, PositiveInt] | None = None  # its run's, and the last shard with any cells
     unselected: list[str] = []  # what either left out on its device: it cannot have taken the place of these
     soak: Soak | None = None

@@ -28,10 +28,11 @@ def clean(
         engines = {host.remote.name: host.runner.engine for host in hosts if host.runner}
         return [f"{item} on {name}" for name, one in engines.items() for item in clean_engine(one, dry_run)]
     with cache_if_idle() as is_idle:
-        if is_idle:
+        if is_idle or dry_run:
             return _clean_here(dry_run, progress) + _clean_cache(downloads, dry_run)
-    progress.say("Another gpumatrix command is using the cache, so everything stays. Run `clean` again when it ends.")
-    return []
+    raise HostError(
+        "Another gpumatrix command is using the cache, so nothing was removed.", "Run it again when that ends."
+    )
 
 
 def _clean_here(dry_run: bool, progress: Progress) -> list[str]:

@@ -13,4 +13,5 @@ from harness.results.store import load_given
 def compare(base: Path | str, new: Path | str, *, threshold: float | str | None = None) -> Gate:
     """A verdict for each cell and benchmark. `threshold` is the least slowdown that counts: 0.05 or "5%"."""
     share = load_flags(Options(threshold=threshold)).threshold
-    return compare_results(baselines(load_given(Path(base))), newest(load_given(Path(new))), share)
+    before, after = load_given(Path(base)), load_given(Path(new))
+    return compare_results(baselines(before), newest(after), share, [item.result for item in after])

@@ -113,7 +113,7 @@ def expand(
         cells = [replace(cell, pinned=pinned[cell.image_key]) for cell in cells]
     compiling = {cell.image_key for cell in every if cell.settings.compile}
     chosen = {cell.id for cell in cells}
-    selection = Selection(tuple(cell for cell in every if cell.id not in chosen), bool(patterns), shard)
+    selection = Selection(tuple(cell for cell in every if cell.id not in chosen), tuple(patterns), shard)
     return Plan(cells, cards, request.file, compiling, circumstances, request.flags, selection)
 
 

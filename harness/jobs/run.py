@@ -1,7 +1,7 @@
 """`run` and `build`: plan, take the cells to where they run, and render the report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.builds.in_use import using_cache
@@ -13,6 +13,7 @@ from harness.domain.progress import Progress
 from harness.domain.result import Result
 from harness.jobs.plan import make_plan
 from harness.jobs.report import render_report
+from harness.jobs.running.baseline import share_of
 from harness.jobs.running.ledger import Ledger
 from harness.jobs.running.stages import Stages
 from harness.jobs.running.walk import Walk
@@ -46,11 +47,7 @@ def run_and_gate(options: Options, progress: Progress) -> Outcome:
     if options.threshold is not None and not options.against:
         raise InputError("--threshold has nothing to judge.", "Add --against BASE, or give it to `compare`.")
     against = baselines(load_given(Path(options.against))) if options.against else []
-    done = drive("run", options, progress, against)
-    if not against or not done.results:
-        return done
-    flags = load_flags(options)
-    return replace(done, gate=compare_results(against, done.results, flags.threshold, is_one_shard=bool(flags.shard)))
+    return drive("run", options, progress, against)
 
 
 def _refuse_contradictions(command: str, options: Options) -> None:
@@ -79,6 +76,8 @@ def drive(command: str, options: Options, progress: Progress, against: Sequence[
     plan = make_plan(options, progress, command == "run", cards)
     wanted = "venv" if options.slurm and options.runner == "auto" and not flags.registry else options.runner
     runners = Runners(wanted, options.offline, flags.registry)
+    is_gated = bool(options.against and against)
+    against = share_of(against, plan, options.force) if is_gated else against
     stages = Stages(command == "run", options, plan, runners, progress, against)
     ledger = Ledger(stages, results_folder(options.output_folder))
     try:
@@ -96,7 +95,9 @@ def drive(command: str, options: Options, progress: Progress, against: Sequence[
         progress.starting("rendering the report")
         render_report(options.output_folder, progress=progress)
     is_shard = bool(flags.shard) and any(plan.may_build(cell, options.force) for cell in plan.selection.left_out)
-    return Outcome([*(ledger.results[cell.id] for cell in plan.cells), *ledger.unstored], is_shard)
+    results = [*(ledger.results[cell.id] for cell in plan.cells), *ledger.unstored]
+    gate = compare_results(against, results, flags.threshold) if is_gated and results else None
+    return Outcome(results, is_shard, gate)
 
 
 def _here(ledger: Ledger) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 from harness.domain.comparison import Comparison, Gate
 from harness.domain.result import EVIDENCE, PASSING, Benchmark, Rerun, Result
@@ -129,13 +130,19 @@ def _vanished(old: Result, is_selection: bool, lost_shard: int | None) -> Compar
     )
 
 
+def _was_left_out(name: str, new: Sequence[Result]) -> bool:
+    """By the --only of every run among them."""
+    patterns = {pattern for one in new for pattern in one.only}
+    return bool(new) and all(one.selected for one in new) and not any(fnmatchcase(name, one) for one in patterns)
+
+
 def compare_results(
-    base: Sequence[Result], new: Sequence[Result], threshold: float, is_one_shard: bool = False
+    base: Sequence[Result], new: Sequence[Result], threshold: float, folder: Sequence[Result] = ()
 ) -> Gate:
+    """`folder` is all that `new` was picked from, since a replaced result still tells what its run asked for."""
     before, after = by_id(base), dict(sorted(by_id(new).items()))
     pairs = {id(pair.new): pair for pair in _pairs(before, after)}
-    tests, lost_shard = max(1, sum(pair.tests for pair in pairs.values())), _lost_shard(new)
-    is_selection = is_one_shard or (bool(new) and all(one.selected for one in new) and not lost_shard)
+    tests, lost_shard = max(1, sum(pair.tests for pair in pairs.values())), _lost_shard(folder)
     rows = [
         row
         for result in (result for results in after.values() for result in results)
@@ -143,7 +150,7 @@ def compare_results(
     ]
     paired = {pair.base.id for pair in pairs.values()} | set(after)
     vanished = [olds[-1] for name, olds in sorted(before.items()) if name not in paired]
-    rows += [_vanished(old, is_selection, lost_shard) for old in vanished]
+    rows += [_vanished(old, _was_left_out(old.id, folder or new), lost_shard) for old in vanished]
     gate = Gate(comparisons=rows, threshold=threshold)
     warnings = [NO_SPEED_JUDGED if any(row.is_judged for row in rows) else NOTHING_JUDGED] * gate.is_blind
     if copies := sorted({pair.new.id for pair in pairs.values() if pair.base == pair.new}):

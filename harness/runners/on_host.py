@@ -63,11 +63,15 @@ class OnHost(ABC):
         env = self._with_path(environment)
         if launch.tuning is not None:
             env = {name: env[name] for name in env.keys() - tuning(env)} | tuning(launch.tuning)
+        self._require_unchanged(environment)
         execution = execute_locally(environment.python, env, launch, log)
-        # Unlike an image it is open to other programs, and a result must name the packages that ran.
+        self._require_unchanged(environment)
+        return execution
+
+    def _require_unchanged(self, environment: Environment) -> None:
+        """Unlike an image it is open to other programs, and a result must name the packages that ran."""
         if isinstance(change := self.find(environment.id, None), str):
             raise disturbed(change)
-        return execution
 
     def pace(self, environment: Environment) -> tuple[str, float]:
         return METHOD, machine_rate()

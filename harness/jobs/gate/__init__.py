@@ -94,6 +94,10 @@ def _look(options: Options, work: str, precision: str | None, progress: Progress
         if now.environment and not now.changes:
             for old in stale:
                 progress.say(old.summary)
+            if not now.is_in_the_matrix:
+                progress.say(
+                    f"The matrix of {result.id} is not here, so no change to it was looked for. Name it with -f."
+                )
             return Ticket(now.cell, now.cards, runners.named(result.runner or ""), now.environment, result)
         stale.append(now)
     asked = replace(options, verify=False, unverified=False)

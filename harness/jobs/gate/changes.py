@@ -12,7 +12,7 @@ from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Result
 from harness.jobs.plan import make_plan
-from harness.jobs.running.record import changed_settings
+from harness.jobs.running.record import changed_settings, has_other_checks
 from harness.jobs.running.reproduce import options_of
 from harness.results.privacy import is_masked, unmasked_value
 from harness.runners.choice import Runners
@@ -86,6 +86,8 @@ def _of_the_precision(result: Result, precision: str | None) -> Iterator[str]:
 def _of_the_settings(result: Result, written: Cell) -> Iterator[str]:
     names = [name for name in changed_settings(result, written) if name != "timeout"]
     yield from (f"its `{name}` has changed in the matrix" for name in names)
+    if "checks" not in names and has_other_checks(result, written):
+        yield "a file of its `checks` has been edited"
 
 
 def _cell_of(result: Result, written: Cell | None) -> Cell:

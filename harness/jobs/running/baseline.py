@@ -13,10 +13,12 @@ from harness.domain.credentials import HIDDEN
 from harness.domain.errors import GpumatrixError, HostError
 from harness.domain.execution import Log
 from harness.domain.result import Finding, Result
+from harness.jobs.plan import Plan
+from harness.jobs.running.admission import assign_cards
 from harness.jobs.running.attempt import Attempt
 from harness.jobs.running.record import stored_settings, traits_of
 from harness.matrix.schema import AllSettings
-from harness.results.pairing import Traits, by_id, pair_ids, partner
+from harness.results.pairing import IDLE, Traits, by_id, pair_ids, partner
 from harness.results.privacy import is_masked, unmasked, unmasked_value
 from harness.runners.choice import Runners
 from harness.runners.runner import Environment, Runner
@@ -96,11 +98,29 @@ def restore(result: Result, attempt: Attempt, runners: Runners, log: Log) -> Res
     return Restored(result, accepted, runner, runner.prepare(accepted, compiler, log), unrestored, parts)
 
 
+def share_of(against: Sequence[Result], plan: Plan, force: bool) -> list[Result]:
+    """Without those that stand against a cell that --only or --shard leaves out.
+
+    Each part of a matrix pairs the whole of it alike, so no baseline cell serves twice while another goes unjudged.
+    """
+    left_out = plan.selection.left_out
+    if not against or not left_out:
+        return list(against)
+
+    def is_idle(cell: Cell) -> bool:
+        return not plan.may_build(cell, force) or isinstance(assign_cards(cell, plan.cards), Finding)
+
+    before = {name: Traits.of(results[-1]) for name, results in by_id(against).items()}
+    ids = pair_ids(before, {cell.id: traits_of(cell, is_idle(cell)) for cell in (*plan.cells, *left_out)}, ())
+    others = {ids.get(cell.id) for cell in left_out}
+    return [result for result in against if result.id not in others]
+
+
 def pair_with_baselines(attempts: Sequence[Attempt], against: Sequence[Result], unselected: Sequence[Cell]) -> int:
     """Give each cell its baseline, as `compare` will. Returns how many speeds they have to stand against."""
     stored = by_id(against)
     before = {name: Traits.of(results[-1]) for name, results in stored.items()}
-    after = {attempt.cell.id: traits_of(attempt) for attempt in attempts if stored}
+    after = {one.cell.id: traits_of(one.cell, one.is_over and one.verdict.status in IDLE) for one in attempts if stored}
     ids = pair_ids(before, after, {cell.id for cell in unselected})
     for attempt in attempts:
         attempt.baseline = stored[ids[attempt.cell.id]] if attempt.cell.id in ids else ()

@@ -11,7 +11,7 @@ from harness.domain.cell import Cell, Selection
 from harness.domain.credentials import public_env
 from harness.domain.result import Result, StoredSettings
 from harness.jobs.running.attempt import Attempt
-from harness.results.pairing import IDLE, Traits
+from harness.results.pairing import Traits
 from harness.results.privacy import Scrubber
 from harness.runners.launch import Launch, workload_hash
 from harness.runners.local import tuning
@@ -28,26 +28,25 @@ def stored_settings(cell: Cell) -> StoredSettings:
 def changed_settings(result: Result, cell: Cell) -> list[str]:
     """A remedy from --try-fixes is in the result, though perhaps not yet in the matrix."""
     now, versions = stored_settings(cell), filter(None, (result.settings, result.settings_as_written))
-    names = min(([name for name, value in now if value != getattr(then, name)] for then in versions), key=len)
-    return names + ["checks"] * ("checks" not in names and _has_other_checks(result, cell))
+    return min(([name for name, value in now if value != getattr(then, name)] for then in versions), key=len)
 
 
-def _has_other_checks(result: Result, cell: Cell) -> bool:
+def has_other_checks(result: Result, cell: Cell) -> bool:
     try:
         return bool(result.checks_hash) and result.checks_hash != Launch(cell, (), None, None).checks_hash
     except OSError:  # a run will say what is wrong with the file
         return True
 
 
-def traits_of(attempt: Attempt) -> Traits:
-    cell, is_idle = attempt.cell, attempt.is_over and attempt.verdict.status in IDLE
+def traits_of(cell: Cell, is_idle: bool) -> Traits:
     device, labels = (cell.device.name, cell.device.count), (cell.mode, cell.name)
     return Traits(device, labels, cell.stack.versions, stored_settings(cell), is_idle)
 
 
 def stored_selection(cell: Cell, selection: Selection) -> dict[str, Any]:
     others = [other.id for other in selection.beside(cell).left_out]
-    return {"selected": selection.is_narrowed, "shard": selection.shard, "unselected": others}
+    only = [pattern.lower() for pattern in selection.only]
+    return {"selected": bool(only), "only": only, "shard": selection.shard, "unselected": others}
 
 
 def make_result(attempt: Attempt, reproduce: str, selection: Selection) -> Result:

@@ -8,7 +8,7 @@ from harness.domain.errors import InputError
 from harness.domain.options import Options
 from harness.domain.result import Result
 from harness.jobs.running.attempt import Attempt
-from harness.jobs.running.record import changed_settings, stored_settings
+from harness.jobs.running.record import changed_settings, has_other_checks, stored_settings
 from harness.jobs.running.reproduce import options_of
 from harness.jobs.running.stages import Stages
 from harness.matrix.load import load_flags
@@ -36,6 +36,7 @@ def _is_the_same_cell(result: Result, cell: Cell) -> bool:
     ]
     return (
         not changed_settings(result, cell)
+        and not has_other_checks(result, cell)
         and result.workload in (None, workload_hash())
         and result.expect == cell.expect
         and (not locked or result.packages in locked)
