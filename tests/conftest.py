@@ -19,7 +19,13 @@ SERVERS = {
     "slurm": ("slurmctld", "slurmd", "sbatch", "munged"),
     "podman": ("podman", "catatonit"),
 }
-NEEDS = ("engine", "gpu", "compiler", "actionlint", "registry", "browser", "large", "musa_source", *SERVERS)
+PROGRAMS = {
+    "compiler": ("gcc", "g++"),
+    "git": ("git",),
+    "actionlint": ("actionlint", "shellcheck"),
+    "registry": ("docker-registry",),
+}
+NEEDS = ("engine", "gpu", *PROGRAMS, "browser", "large", "musa_source", *SERVERS)
 START = time.monotonic()
 
 
@@ -42,12 +48,8 @@ def lacking(need, config):
             return error.cause
     if need == "gpu" and all(card.vendor == "cpu" for card in find_cards()):
         return "No GPU was found."
-    if need == "compiler" and not (shutil.which("gcc") and shutil.which("g++")):
-        return "gcc and g++ are not installed."
-    if need == "actionlint" and not (shutil.which("actionlint") and shutil.which("shellcheck")):
-        return "actionlint and shellcheck are not installed."
-    if need == "registry" and not shutil.which("docker-registry"):
-        return "docker-registry is not installed."
+    if need in PROGRAMS and not all(map(shutil.which, PROGRAMS[need])):
+        return f"They need {' and '.join(PROGRAMS[need])}."
     if need in SERVERS and not (all(map(shutil.which, SERVERS[need])) and os.getuid() == 0):
         return f"They need root, and these programs: {', '.join(SERVERS[need])}."
     if need == "browser" and not chromium():

@@ -30,15 +30,13 @@ def call(*command, **options):
 
 @pytest.fixture(scope="module")
 def shelf():
-    """The working tree as a git repository, its source distribution, and the wheel made of that."""
+    """A copy of the working tree, its source distribution, and the wheel made of that."""
     with tempfile.TemporaryDirectory(prefix="gpumatrix-") as name:
         folder = Path(name)
         shutil.copytree(
-            ROOT, folder / "git", ignore=shutil.ignore_patterns(".?[!i]*", ".git", "__pycache__", "reports")
+            ROOT, folder / "tree", ignore=shutil.ignore_patterns(".?[!i]*", ".git", "__pycache__", "reports")
         )
-        for words in ("init", "add .", "-c user.name=a -c user.email=a@example.org commit -m a"):
-            call("git", *words.split(), cwd=folder / "git")
-        call(find_uv_bin(), "build", "--python", sys.executable, "-o", folder, folder / "git", env=host_sources().env)
+        call(find_uv_bin(), "build", "--python", sys.executable, "-o", folder, folder / "tree", env=host_sources().env)
         yield folder
 
 
@@ -74,6 +72,18 @@ def user(shelf):
     return run
 
 
+@pytest.fixture(scope="module")
+def wheel(shelf):
+    return next(shelf.glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
+def repository(shelf, user):
+    for words in ("init", "add .", "-c user.name=a -c user.email=a@example.org commit -m a"):
+        user("git", "-C", shelf / "tree", *words.split())
+    return f"git+{(shelf / 'tree').as_uri()}"
+
+
 INSTALLERS = {
     "pip": lambda python, source: [
         [python, "-m", "venv", "v"],
@@ -85,13 +95,12 @@ INSTALLERS = {
 
 
 @pytest.mark.xdist_group("packaging")
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("repository", marks=pytest.mark.git)])
 @pytest.mark.parametrize("installer", INSTALLERS)
-def test_the_main_job_runs_as_installed_for_a_user_who_is_not_root(shelf, user, installer, source):
+def test_the_main_job_runs_as_installed_for_a_user_who_is_not_root(request, user, installer, source):
     for made in ("mes essais/v", "mes essais/reports", ".local"):
         shutil.rmtree(user.home / made, ignore_errors=True)
-    where = f"git+{(shelf / 'git').as_uri()}" if source == "git" else next(shelf.glob("*.whl"))
-    for command in INSTALLERS[installer](user.python, where):
+    for command in INSTALLERS[installer](user.python, request.getfixturevalue(source)):
         user(*command)
     program = "v/bin/gpumatrix" if installer == "pip" else "gpumatrix"
     (cell,) = json.loads(user(program, "run", *QUICK_CPU, "--json"))["cells"]

@@ -328,6 +328,7 @@ def test_it_needs_no_cache_engine_or_network():
     assert (done.returncode, done.stderr) == (0, "") and "<svg" in Path("reports/speed.html").read_text()
 
 
+@pytest.mark.git
 def test_the_committed_site_is_what_its_results_give():
     """Charts apart: their bytes may differ with matplotlib's release."""
 
