@@ -126,8 +126,8 @@ def test_a_cell_that_still_fails_does_not_hide_that_no_speed_was_judged():
 
 
 def test_a_selection_excuses_no_selected_cell_and_pairs_none_that_it_left_out():
-    assert gate(timed(), invented("untested", selected=True)).regressed
-    added = timed(times(0.5), **on_torch("2.4.1"), selected=True, unselected=[timed().id])
+    assert gate(timed(), invented("untested", only=["other"])).regressed
+    added = timed(times(0.5), **on_torch("2.4.1"), only=["*2.4.1*"], unselected=[timed().id])
     assert (verdicts(timed(), added), gate(timed(), added).regressed) == (["new", "missing"], False)
 
 
@@ -224,10 +224,17 @@ def test_a_cell_that_got_worse_regresses(base, new, verdict, code):
 
 
 @pytest.mark.parametrize(
-    ("selected", "status", "code"), [(False, "pass", 1), (True, "pass", 0), (False, "untested", 0)]
+    ("stored", "status", "code"),
+    [
+        ({}, "pass", 1),
+        ({"only": ["other"]}, "pass", 0),
+        ({"only": ["*2.8.0*"]}, "pass", 1),
+        ({"selected": True}, "pass", 1),  # without its patterns, nothing shows that the cell was left out
+        ({}, "untested", 0),
+    ],
 )
-def test_a_vanished_cell_regresses_unless_cells_were_selected(selected, status, code):
-    found = gate([timed(), invented(status, **on_torch("2.8.0"))], timed(day=1, selected=selected))
+def test_a_vanished_cell_regresses_unless_cells_were_selected(stored, status, code):
+    found = gate([timed(), invented(status, **on_torch("2.8.0"))], timed(day=1, **stored))
     assert ([row.verdict for row in found.comparisons], found.exit_code()) == (["unchanged", "missing"], code)
 
 

@@ -133,7 +133,7 @@ def _vanished(old: Result, is_selection: bool, lost_shard: int | None) -> Compar
 def _was_left_out(name: str, new: Sequence[Result]) -> bool:
     """By the --only of every run among them."""
     patterns = {pattern for one in new for pattern in one.only}
-    return bool(new) and all(one.selected for one in new) and not any(fnmatchcase(name, one) for one in patterns)
+    return bool(new) and all(one.only for one in new) and not any(fnmatchcase(name, one) for one in patterns)
 
 
 def compare_results(
