@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH ?= overhead against_transformers against_pip false_alarms site_scale input_scale remote_costs
 
+# Or every command that the tests and benchmarks start compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint bench gpu-check
 
 run: .venv/.run
