@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from harness.domain.comparison import Comparison, Gate
 from harness.domain.result import EVIDENCE, PASSING, Benchmark, Rerun, Result
+from harness.domain.workload import timed_version
 from harness.results.pairing import Traits, by_id, changes, pair_ids, partner
 from harness.results.speeds import Judgement, judge_memory, judge_speed, machine_between
 from harness.results.statuses import first_cause, judge_status, unlike
@@ -31,7 +32,7 @@ class Pair:
 
     @property
     def tests(self) -> int:
-        is_timed = self.rerun or (self.base.benchmarks and not unlike(self.base, self.new))
+        is_timed = self.rerun or (self.base.benchmarks and not unlike(self.base, self.new, timed_version))
         return len(self.new.benchmarks) if is_timed else 0
 
     def rows(self, threshold: float, tests: int) -> list[Comparison]:
@@ -82,7 +83,7 @@ class Pair:
         return own.model_copy(update=vars(found) | facts)
 
     def _against_stored(self, before: Benchmark | None, after: Benchmark, threshold: float, tests: int) -> Judgement:
-        if differing := unlike(self.base, self.new):
+        if differing := unlike(self.base, self.new, timed_version):
             return Judgement("not-comparable", f"The two differ in {' and '.join(differing)}.")
         if before is None:
             return Judgement("new", "The baseline has no such benchmark.")

@@ -9,6 +9,7 @@ from operator import attrgetter
 from harness.domain.cell import LABELS
 from harness.domain.result import EVIDENCE, Result, StoredSettings
 from harness.domain.versions import parts
+from harness.domain.workload import workload_name
 from harness.results.latest import latest
 from harness.results.store import Stored
 
@@ -149,7 +150,7 @@ def _circumstances(result: Result) -> dict[str, object]:
         "base image": (result.base_id or "")[:19],
         "profile": result.profile,
         "weights": result.weights,
-        "workload": result.workload,
+        "workload": workload_name(result.workload),
         "own checks": result.checks_hash,
         "precision": next((one.dtype for one in result.benchmarks), None),
         "threads": next((one.threads for one in result.benchmarks), None),

@@ -1,15 +1,19 @@
 """A cell against its baseline, speed apart: has its status or any check got worse?"""
 
+from collections.abc import Callable
+
 from harness.domain.comparison import Change
 from harness.domain.result import EVIDENCE, PASSING, Result
+from harness.domain.workload import checked_version
 
 NAMED = 5  # checks in one reason
 
 
-def unlike(base: Result, new: Result) -> list[str]:
-    """What must be equal for two results to compare."""
-    names = {"device_name": "device", "profile": "profile", "weights": "kind of weights", "workload": "workload"}
-    return [word for name, word in names.items() if getattr(base, name) != getattr(new, name)]
+def unlike(base: Result, new: Result, version: Callable[[str | None], str | None]) -> list[str]:
+    """What keeps two results from comparing. `version` picks the workload's version that matters to the caller."""
+    names = {"device_name": "device", "profile": "profile", "weights": "kind of weights"}
+    differing = [word for name, word in names.items() if getattr(base, name) != getattr(new, name)]
+    return differing if version(base.workload) == version(new.workload) else [*differing, "workload"]
 
 
 def first_cause(result: Result) -> str:
@@ -18,7 +22,7 @@ def first_cause(result: Result) -> str:
 
 def _worse_checks(base: Result, new: Result) -> list[str]:
     """A skip proves nothing on another device, and other settings ask for other checks."""
-    now, is_alike = {check.name: check for check in new.checks}, not unlike(base, new)
+    now, is_alike = {check.name: check for check in new.checks}, not unlike(base, new, checked_version)
     asked = [(one.settings.dtype, one.settings.compile, one.settings.checks, bool(one.soak)) for one in (base, new)]
     worse = []
     for name in (check.name for check in base.checks if check.outcome == "passed"):
@@ -54,7 +58,7 @@ def judge_status(base: Result, new: Result) -> tuple[Change, str]:
         return "not-comparable", now
     if base.status == "fail" and (new.status in PASSING or not base.profile):
         return "improved", now
-    if new.status != "built" and (differing := unlike(base, new)):
+    if new.status != "built" and (differing := unlike(base, new, checked_version)):
         return "not-comparable", f"The two differ in {' and '.join(differing)}."
     if base.status == new.status:
         return "unchanged", f"It is still {new.status}."

@@ -93,11 +93,9 @@ def workload_files() -> dict[str, bytes]:
     return {path.relative_to(package).as_posix(): path.read_bytes() for path in paths if path.is_file()}
 
 
-def workload_hash(leaving_out: str = "workload/use/") -> str:
-    """No check runs what only `train` and `generate` use, so a change there must not void stored speeds."""
-    return _hash(
-        {name: data for name, data in workload_files().items() if not (leaving_out and name.startswith(leaving_out))}
-    )
+def workload_files_hash() -> str:
+    """Names a stored copy of the files. Results hold the declared versions instead."""
+    return _hash(workload_files())
 
 
 def _hash(files: Mapping[str, bytes]) -> str:

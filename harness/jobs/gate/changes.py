@@ -11,6 +11,7 @@ from harness.domain.host import Card
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Result
+from harness.domain.workload import WORKLOAD, checked_version
 from harness.jobs.plan import make_plan
 from harness.jobs.running.record import changed_settings, has_other_checks
 from harness.jobs.running.reproduce import options_of
@@ -37,6 +38,8 @@ class Examined:
 def examine(result: Result, options: Options, precision: str | None, host: list[Card], runners: Runners) -> Examined:
     cards = _same_cards(result, host)
     changes = [*_of_the_hardware(result, cards, host), *_of_the_precision(result, precision)]
+    if result.workload and checked_version(result.workload) != checked_version(WORKLOAD):
+        changes.append("this release of gpumatrix has other checks")
     try:
         found = runners.named(result.runner or "").find(result.image_id or "", result.image)
     except HostError as error:

@@ -10,10 +10,11 @@ from typing import Any
 from harness.domain.cell import Cell, Selection
 from harness.domain.credentials import public_env
 from harness.domain.result import Result, StoredSettings
+from harness.domain.workload import WORKLOAD
 from harness.jobs.running.attempt import Attempt
 from harness.results.pairing import Traits
 from harness.results.privacy import Scrubber
-from harness.runners.launch import Launch, workload_hash
+from harness.runners.launch import Launch
 from harness.runners.local import tuning
 
 FROM_THE_MACHINE = ("findings", "libraries", "architectures", "inherited", "dockerfile")
@@ -81,7 +82,7 @@ def make_result(attempt: Attempt, reproduce: str, selection: Selection) -> Resul
         declared=cell.stack.versions,
         profile=with_model.profile if with_model else None,
         weights=("published" if with_model.weights else "seeded") if with_model else None,
-        workload=workload_hash() if launch else None,
+        workload=WORKLOAD if launch else None,
         checks_hash=attempt.checks_hash,
         packages=dict(environment.packages) if environment else {},
         dockerfile=attempt.footprint.dockerfile or (environment.dockerfile if environment else None),

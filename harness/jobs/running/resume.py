@@ -7,12 +7,12 @@ from harness.domain.cell import Cell, pinned_version
 from harness.domain.errors import InputError
 from harness.domain.options import Options
 from harness.domain.result import Result
+from harness.domain.workload import WORKLOAD, checked_version, timed_version
 from harness.jobs.running.attempt import Attempt
 from harness.jobs.running.record import changed_settings, has_other_checks, stored_settings
 from harness.jobs.running.reproduce import options_of
 from harness.jobs.running.stages import Stages
 from harness.matrix.load import load_flags
-from harness.runners.launch import workload_hash
 
 
 def by_planned_id(results: Sequence[Result]) -> dict[str, list[Result]]:
@@ -37,7 +37,8 @@ def _is_the_same_cell(result: Result, cell: Cell) -> bool:
     return (
         not changed_settings(result, cell)
         and not has_other_checks(result, cell)
-        and result.workload in (None, workload_hash())
+        and (not result.workload or checked_version(result.workload) == checked_version(WORKLOAD))
+        and (not result.benchmarks or timed_version(result.workload) == timed_version(WORKLOAD))
         and result.expect == cell.expect
         and (not locked or result.packages in locked)
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from harness.domain.workload import timed_version
 from harness.report.site.charts import Bar, Bars
 from harness.report.site.layout import DOT, card_of, stack_of
 from harness.report.site.standing import RANKED
@@ -76,7 +77,7 @@ class Ranking:
 
     @property
     def mixes_workloads(self) -> bool:
-        return len({row.result.workload for row in self.rows}) > 1
+        return len({timed_version(row.result.workload) for row in self.rows}) > 1
 
     @property
     def charts(self) -> list[Bars]:

@@ -45,7 +45,7 @@ class Outcome(Published):
     driver: str | None
     profile: str | None
     weights: str | None
-    workload: str | None = Field(description="A hash of the checks' and benchmarks' code")
+    workload: str | None = Field(description="The versions of what was timed and checked; in old results, a hash")
     loaded: dict[str, str]
     price: float | None
     workaround: str | None

@@ -35,7 +35,7 @@ from harness.runners.docker.registry import Registry, recipe_key
 from harness.runners.docker.remote import Remote
 from harness.runners.docker.secrets import Secrets
 from harness.runners.docker.volumes import Cargo
-from harness.runners.launch import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch, workload_files, workload_hash
+from harness.runners.launch import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch, workload_files, workload_files_hash
 from harness.runners.ownership import owner
 from harness.runners.runner import Environment, Footprint, Process, Program, Share
 from harness.vendors import VENDORS, witness
@@ -117,7 +117,7 @@ class DockerRunner:
             cargo.append(Cargo("weights", SHA256, {name: launch.weights / name for name in SHA256}, WEIGHTS))
         if self.engine.remote:
             own = {name.removeprefix("workload/"): files.pop(name) for name in workload_files()}
-            cargo.append(Cargo("workload", workload_hash(leaving_out=""), own, f"{WORK}/workload"))
+            cargo.append(Cargo("workload", workload_files_hash(), own, f"{WORK}/workload"))
 
         @contextmanager
         def filled(labels: dict[str, str]) -> Iterator[Container]:
