@@ -7,11 +7,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from harness.domain.crew import stoppable
+
+if TYPE_CHECKING:  # slow to import, and `plan` only reads the cache
+    from filelock import FileLock
 
 OURS = ".gpumatrix"  # marks a folder that we made: GPUMATRIX_CACHE may point at one that holds other things
 ENVIRONMENTS, SCRATCH, TOKENS = "environments", "scratch", "tokens"
@@ -31,14 +34,18 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def lock(name: str) -> FileLock:
+def lock(name: str) -> "FileLock":
     """Held across processes, and released by the system when one dies."""
+    from filelock import FileLock
+
     return FileLock(cache_folder(LOCKS) / f"{name}.lock")
 
 
 @contextmanager
 def patient_lock(name: str) -> Iterator[None]:
     """For a crew's thread, which must give up waiting when the crew is stopped."""
+    from filelock import Timeout
+
     held, is_stopped = lock(name), threading.Event()
     with stoppable(is_stopped.set):
         while not held.is_locked:

@@ -3,7 +3,7 @@
 import re
 import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.builds.wheelhouse import NETWORK_FIX, Pins, Wheelhouse
@@ -107,8 +107,25 @@ def _resolve(house: Wheelhouse, cell: Cell) -> Wheels:
     return Wheels({name: layer for name, layer in layers.items() if layer}, index)
 
 
-def _torch(house: Wheelhouse, stack: Stack, own_index: str | None) -> tuple[str, str | None]:
-    """torch's pin, and the index that has it if the host's own sources do not."""
+def first_on_offer(house: Wheelhouse, stacks: Sequence[Stack], own_index: str | None) -> tuple[Stack | None, str]:
+    """The first whose torch can be fetched, and what stood in the way of those before it."""
+    unreachable: dict[str | None, str] = {}  # each is asked once, since a failure takes seconds
+    for stack in stacks:
+        for requirement, index in _places(house, stack, own_index):
+            if index not in unreachable or house.has_answered(requirement, index):
+                try:
+                    house.pin_from(requirement, index)
+                except GpumatrixError as error:
+                    if isinstance(error, HostError) and not house.offline:
+                        unreachable[index] = error.cause
+                else:
+                    lacking = "It is not in the cache." if house.offline else "It is not on offer."
+                    return stack, " ".join(unreachable.values()) or lacking
+    return None, " ".join(unreachable.values())
+
+
+def _places(house: Wheelhouse, stack: Stack, own_index: str | None) -> list[tuple[str, str | None]]:
+    """Each requirement that would give this torch, with the index to ask. None is the host's own sources."""
     short = len(parts(stack.torch)) < 3 and not release_of(stack.torch)
     loose = f"torch=={stack.torch}.*" if short else f"torch=={stack.torch}"
     labelled = [] if short else [f"torch==={stack.torch}+{variant(stack)}"]
@@ -121,8 +138,12 @@ def _torch(house: Wheelhouse, stack: Stack, own_index: str | None) -> tuple[str,
     else:
         places = [(r, None) for r in labelled] + [(r, pytorch_index(stack)) for r in labelled or [loose]]
     # A place that has answered before goes first, so that a second run asks nobody.
-    places.sort(key=lambda place: not house.has_answered(*place))
-    for requirement, index in places:
+    return sorted(places, key=lambda place: not house.has_answered(*place))
+
+
+def _torch(house: Wheelhouse, stack: Stack, own_index: str | None) -> tuple[str, str | None]:
+    """torch's pin, and the index that has it if the host's own sources do not."""
+    for requirement, index in _places(house, stack, own_index):
         try:
             return house.pin_from(requirement, index)["torch"], index
         except GpumatrixError as error:

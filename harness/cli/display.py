@@ -1,25 +1,23 @@
-"""Live progress on standard error, and the closing tables on standard output."""
+"""Progress on standard error: a live line for each cell on a terminal, and a line for each step elsewhere."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.spinner import Spinner
-from rich.table import Table
 from rich.text import Text
 
-from harness.cli.text import finding_text, mark
 from harness.domain.credentials import without_credentials
 from harness.domain.execution import printable
-from harness.domain.progress import Progress
-from harness.domain.result import PASSING, Benchmark, Result
-from harness.report.wording import STATUSES, contradicts, rate, scaling, skips, soak_summary, timing_notes
-from harness.results.privacy import unmasked
+from harness.domain.progress import ON_HOST, Progress
+from harness.domain.result import NOT_TRIED, Result
+from harness.report.wording import STATUSES
 
-NOISY = 0.1
 QUIET_SECONDS = 10  # between details in a plain log
 
 
@@ -37,114 +35,114 @@ def new_console(stderr: bool = False) -> Console:
     return console
 
 
-class Display(Progress):
-    """One changing line on a terminal; a line per step elsewhere."""
+def status_text(result: Result) -> Text:
+    expected = " (expected)" if result.is_excused else ""
+    return Text(result.status + expected, STATUSES[result.status].colour)
 
+
+@dataclass(frozen=True)
+class Step:
+    title: str
+    name: str = ""
+    detail: str = ""
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def text(self) -> str:
+        line = ": ".join(part for part in (self.title, self.name, self.detail) if part)
+        return without_credentials(printable(line))
+
+
+def _without_host(title: str) -> str:
+    return title.partition(ON_HOST)[0]
+
+
+class Display(Progress):
     def __init__(self) -> None:
         self.console, self.spinner = new_console(stderr=True), Spinner("line")
         self.is_live = sys.stderr.isatty() and not self.console.is_dumb_terminal  # a CI system may force colour
-        self.title, self.under_way, self.printed = "", "", 0.0
+        self.mutex = threading.Lock()  # never held while printing: rich draws from a thread, under its own lock
+        self.cells: dict[str, Step | None] = {}  # those without a result, by title. None: it waits
+        self.current, self.printed = Step(""), 0.0
 
     def say(self, text: str) -> None:
         self.console.print(without_credentials(printable(text)), soft_wrap=True)
 
+    def expecting(self, titles: Sequence[str]) -> None:
+        with self.mutex:
+            self.cells, self.current = dict.fromkeys(titles), Step("")
+
     def starting(self, title: str) -> None:
-        self.title, self.under_way = title, ""
-        self.spinner.update(text=Text(printable(title)))
+        with self.mutex:
+            left = _without_host(self.current.title)
+            if self.cells.get(left) is self.current:
+                self.cells[left] = None
+            self.current = Step(title)
 
     def doing(self, text: str) -> None:
-        self.under_way, self.printed = text, 0.0
-        self.detail("")
+        self.current = Step(self.current.title, text)
+        self._show(self.current, is_due=True)
 
     def detail(self, text: str) -> None:
-        line = printable(": ".join(part for part in (self.title, self.under_way, text) if part))
-        if self.is_live:
-            self.spinner.update(text=Text(line))
-        elif time.monotonic() - self.printed > QUIET_SECONDS or not self.printed:
-            self.printed = time.monotonic()
-            self.say(line)
+        self.current = Step(self.current.title, self.current.name, text, self.current.started)
+        self._show(self.current)
+
+    def beside(self, title: str, text: str) -> None:
+        self._show(Step(title, text), is_due=True)
 
     def step(self, text: str, is_milestone: bool) -> None:
-        self.title, self.under_way = "", text
+        self.current = Step("", text)
         if is_milestone:
             self.printed = time.monotonic()
             self.say(text)
-        self.detail("")
+        self._show(self.current)
 
     def finished(self, result: Result) -> None:
-        self.console.print(Text.assemble(printable(f"{self.title}: "), _status(result)), soft_wrap=True)
+        with self.mutex:
+            title, self.current = self.current.title, Step("")
+            self.cells.pop(_without_host(title), None)
+        if result.status not in NOT_TRIED:  # the table has those
+            self.console.print(Text.assemble(printable(f"{title}: "), status_text(result)), soft_wrap=True)
+
+    def _show(self, step: Step, is_due: bool = False) -> None:
+        is_idle = not (step.name or step.detail)
+        with self.mutex:
+            if (cell := _without_host(step.title)) in self.cells:
+                self.cells[cell] = None if is_idle else step
+        if not (self.is_live or is_idle) and (is_due or time.monotonic() - self.printed > QUIET_SECONDS):
+            self.printed = time.monotonic()
+            self.say(step.text)
+
+    def __rich__(self) -> Group:
+        """The live lines. Where the terminal is too short for all, the waiting cells give way."""
+        with self.mutex:
+            cells, current = dict(self.cells), self.current
+        lines = {
+            title: self._busy(step) if step else Text(f"  {title}: waiting", "dim") for title, step in cells.items()
+        }
+        if current.text and _without_host(current.title) not in cells:
+            lines[current.title] = self._busy(current)
+        room = max(self.console.height - 2, 1)
+        kept = set(sorted(lines, key=lambda title: title in cells and not cells[title])[:room])
+        shown = [line for title, line in lines.items() if title in kept]
+        if len(lines) > room:
+            shown.append(Text(f"  and {len(lines) - room} more", "dim"))
+        for line in shown:
+            line.truncate(self.console.width, overflow="ellipsis")
+        return Group(*shown)
+
+    def _busy(self, step: Step) -> Text:
+        now = time.monotonic()
+        frame = self.spinner.frames[int(4 * now) % len(self.spinner.frames)]
+        waited = f" ({now - step.started:.0f} s)" if now - step.started >= 2 else ""
+        return Text.assemble(f"{frame} {' '.join(step.text.split())}", (waited, "dim"))
 
 
 @contextmanager
 def live_progress() -> Iterator[Progress]:
     display = Display()
     if display.is_live:
-        with Live(display.spinner, console=display.console, transient=True, redirect_stdout=False):
+        with Live(display, console=display.console, transient=True, redirect_stdout=False, refresh_per_second=4):
             yield display
     else:
         yield display
-
-
-def _status(result: Result) -> Text:
-    expected = " (expected)" if result.is_excused else ""
-    return Text(result.status + expected, STATUSES[result.status].colour)
-
-
-def _table(*headings: str) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold", justify="right" if heading.endswith("/s") else "left")
-    return table
-
-
-def _print_with_notes(table: Table, notes: dict[str, int], closing: str) -> None:
-    console = new_console()
-    console.print(table)
-    console.print()
-    for note, number in notes.items():
-        console.print(printable(f"[{number}] {note}"), soft_wrap=True)
-    console.print(printable(closing), soft_wrap=True)
-
-
-def _speed(benchmark: Benchmark) -> str:
-    share = f" ({benchmark.share_of_limit:.0%})" if benchmark.share_of_limit else ""
-    return rate(benchmark.tokens_per_second) + share
-
-
-def _more_figures(result: Result) -> list[str]:
-    """Those that the table has no room for, on one line."""
-    figures = []
-    for one in result.benchmarks:
-        if one.name == "generate" and one.first_token_seconds:
-            figures.append(f"First token after {rate(1000 * one.first_token_seconds)} ms.")
-        elif one.name == "generate-batch":
-            figures.append(f"Generating a batch of {one.batch_size}: {_speed(one)} tokens/s.")
-        elif one.name == "train" and one.compile_seconds:
-            figures.append(f"Compiling took {one.compile_seconds:.0f} s.")
-    return [" ".join(figures)] if figures else []
-
-
-def show_results(results: Sequence[Result], report: str) -> None:
-    speeds = ("train", "generate") if any(result.benchmarks for result in results) else ()
-    table, notes = _table("Cell", "Status", *(f"{name}/s" for name in speeds), ""), dict[str, int]()
-    for result in results:
-        rates = {benchmark.name: _speed(benchmark) for benchmark in result.benchmarks}
-        texts = [unmasked(finding_text(finding)) for finding in result.findings]
-        if contradicts(result):
-            texts.append(f"The prediction was {result.prediction}, and the run outranks it: {result.reasons[0]}")
-        if result.status == "built":
-            texts.append("Loaded " + ", ".join(f"{name} {version}" for name, version in result.loaded.items()) + ".")
-        if result.status in (*PASSING, "built"):
-            texts += skips(result) + [scaling(each) for each in result.benchmarks if each.scaling_efficiency]
-        texts += ["Soak: " + " ".join(soak_summary(result.soak))] if result.soak else []
-        texts += _more_figures(result) + timing_notes(result)
-        if any(benchmark.spread > NOISY for benchmark in result.benchmarks):
-            texts.append(f"The timed rounds differ by over {NOISY:.0%}: something else may be using the machine.")
-        if result.benchmarks and result.weights == "seeded":
-            small = " Its model is too small to come near the device's limit." * (result.profile == "quick")
-            texts.append(f"The {result.profile} profile, with seeded weights.{small}")
-        table.add_row(
-            printable(result.id), _status(result), *(rates.get(name, "") for name in speeds), mark(notes, texts)
-        )
-    units = "Speeds are in tokens per second, and as shares of the device's own limit. " if speeds else ""
-    _print_with_notes(table, notes, f"{units}Report: {report}")

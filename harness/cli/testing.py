@@ -49,7 +49,8 @@ def lock(options: Options, upgrade: bool, as_json: bool) -> None:
 def _try_cells(
     on_device: bool, options: Options, strict: bool, junit: Path | None, summary: Path | None, as_json: bool
 ) -> None:
-    from harness.cli.display import live_progress, show_results
+    from harness.cli.display import live_progress
+    from harness.cli.table import show_results
     from harness.cli.verdicts import show_gate
     from harness.jobs.outlets import Outlets
     from harness.jobs.run import drive, run_and_gate

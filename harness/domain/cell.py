@@ -112,6 +112,7 @@ class Cell:
     workaround: str | None = None  # its note; its settings are in `settings`
     workaround_as_written: Mapping[str, object] = field(default_factory=dict, compare=False)
     python_is_default: bool = field(default=False, compare=False)  # then a runner may use the Python it has
+    torch_is_default: bool = field(default=False, compare=False)  # then it is the newest that the host can fetch
     asked: tuple[str, ...] = field(default=(), compare=False)  # each way its stack was written, such as `torch 2.8`
     pinned: Pinned | None = field(default=None, compare=False)
 

@@ -1,10 +1,13 @@
 """How jobs tell a person what is happening."""
 
 import threading
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.domain.result import Result
+
+ON_HOST = " on "  # in a title, before the host that has the work
 
 
 class Progress:
@@ -12,6 +15,9 @@ class Progress:
 
     def say(self, text: str) -> None:
         """A line that stays."""
+
+    def expecting(self, titles: Sequence[str]) -> None:
+        """The cells that will be worked on, each of which ends in `finished`."""
 
     def starting(self, title: str) -> None:
         """A new piece of work, such as a cell."""
@@ -21,6 +27,9 @@ class Progress:
 
     def detail(self, text: str) -> None:
         """A fast-changing remark on that step, such as bytes received."""
+
+    def beside(self, title: str, text: str) -> None:
+        """The step under way in work on another thread. Empty: that work waits."""
 
     def step(self, text: str, is_milestone: bool) -> None:
         """How far training has come."""
@@ -50,18 +59,23 @@ class OneOfMany(Progress):
     def __init__(self, shown: Progress, place: str = "") -> None:
         self.shown, self.place, self.title = shown, place, ""
 
+    def _placed(self, title: str) -> str:
+        return ON_HOST.join(part for part in (title, self.place) if part)
+
     def say(self, text: str) -> None:
         self.shown.say(f"{self.place}: {text}" if self.place else text)
 
     def starting(self, title: str) -> None:
-        self.title = f"{title} on {self.place}" if self.place else title
+        self.doing("")
+        self.title = title
 
     def doing(self, text: str) -> None:
-        with self.mutex:
-            self.shown.starting(self.title or self.place)
-            self.shown.doing(text)
+        self.beside(self.title, text)
+
+    def beside(self, title: str, text: str) -> None:
+        self.shown.beside(self._placed(title), text)
 
     def finished(self, result: "Result") -> None:
         with self.mutex:
-            self.shown.starting(self.title)
+            self.shown.starting(self._placed(self.title))
             self.shown.finished(result)

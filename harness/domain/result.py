@@ -19,6 +19,7 @@ FORMAT = 1
 Status = Literal["pass", "workaround", "partial", "fail", "built", "incompatible", "untested", "error"]
 Prediction = Literal["compatible", "workaround", "incompatible", "unknown"]
 PASSING: tuple[Status, ...] = ("pass", "workaround", "partial")
+NOT_TRIED = ("untested", "incompatible")
 EVIDENCE: tuple[Status, ...] = (*PASSING, "fail", "built")
 Rounds = Annotated[list[PositiveFloat], Field(min_length=1)]
 

@@ -3,6 +3,7 @@
 import shlex
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from harness.builds.in_use import using_cache
@@ -15,6 +16,7 @@ from harness.domain.errors import GpumatrixError, HostError, InputError, StackEr
 from harness.domain.execution import Log
 from harness.domain.options import Options
 from harness.domain.progress import Progress
+from harness.jobs.cpu_torch import FetchableTorch
 from harness.jobs.plan import make_plan
 from harness.jobs.running.admission import refuse_unsupported
 from harness.runners.docker.bases import Bases, by_digest, default_base
@@ -25,7 +27,10 @@ from harness.runners.docker.engine import Engine
 def export_dockerfiles(options: Options, *, progress: Progress | None = None) -> list[Path]:
     """Write each image's context and return the folders: `out` itself for one image, else a folder each in it."""
     progress = progress or Progress()
-    plan, out = make_plan(options, progress), Path(options.out or "context")
+    bases, out = None, Path(options.out or "context")
+    with suppress(HostError):
+        bases = Bases(Engine(), options.offline)
+    plan = make_plan(options, progress, cpu_torch=FetchableTorch(partial(_target, bases), options, progress))
     images: dict[tuple[object, ...], Cell] = {}
     for cell in plan.cells:
         forecast = plan.forecast(cell)
@@ -40,9 +45,7 @@ def export_dockerfiles(options: Options, *, progress: Progress | None = None) ->
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} is not an empty folder.", "Remove it, or name a new one with --out.")
 
-    bases, failures = None, []
-    with suppress(HostError):
-        bases = Bases(Engine(), options.offline)
+    failures = []
     for key, cell in images.items():
         progress.starting(cell.id)
         try:
@@ -56,6 +59,13 @@ def export_dockerfiles(options: Options, *, progress: Progress | None = None) ->
     if failures:
         raise failures[-1]
     return list(folders.values())
+
+
+def _target(bases: Bases | None, cell: Cell, log: Log) -> Target:
+    with suppress(HostError):
+        if bases:
+            return bases.for_cell(cell, log)[1].target
+    return Target(cell.stack.python)
 
 
 def _recipe(cell: Cell, compiler: bool, bases: Bases | None, offline: bool, log: Log) -> Recipe:

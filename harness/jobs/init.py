@@ -8,18 +8,16 @@ from harness.advice.nearest import Route
 from harness.advice.rules.amd import NOT_RUN
 from harness.advice.snippets import flow, route_keys
 from harness.catalog.cards import canonical_name
-from harness.catalog.torch_builds import pythons_of
 from harness.domain.errors import HostError, InputError
 from harness.domain.host import Card
 from harness.matrix.load import DEFAULT_FILE
-from harness.matrix.stacks import DEFAULT_PYTHON
-from harness.runners.installed import installed_stack
 from harness.vendors import find_cards
 
 HEADER = """\
 # `gpumatrix plan` lists these cells with predictions, and `gpumatrix run` tests them.
 # Any version may be a list, such as `torch: [2.12, 2.13]`: each makes a further cell.
 include:
+  - device: cpu  # with the newest torch that this host can fetch
 """
 NO_GPU = """\
   # No GPU was found; if there is one, `gpumatrix doctor` says why. Any card can be planned and built from here:
@@ -46,20 +44,13 @@ def _matrix(cards: list[Card]) -> str:
     gpus = [card for card in cards if card.vendor != "cpu"]
     wanted = [card for card in gpus if not card.integrated] or gpus
     counts = Counter(canonical_name(card.name) for card in wanted)
-    text = HEADER + _cpu_entry()
+    text = HEADER
     for name, card in {canonical_name(card.name): card for card in wanted}.items():
         text += _entry(name, card)
         if counts[name] > 1:
             text += f"    # count: {counts[name]}  # to test them together\n"
     text += "".join(f"  # Left out: the integrated GPU {card.name}.\n" for card in gpus if card not in wanted)
     return text + NO_GPU * (not gpus)
-
-
-def _cpu_entry() -> str:
-    installed = installed_stack()
-    if installed and DEFAULT_PYTHON in pythons_of(installed.torch):
-        return f"  - device: cpu\n    torch: {installed.torch}  # the release that is installed here\n"
-    return "  - device: cpu  # with the newest torch\n"
 
 
 def _entry(name: str, card: Card) -> str:

@@ -11,6 +11,7 @@ from harness.domain.errors import GpumatrixError, HostError, InputError
 from harness.domain.execution import Log
 from harness.domain.options import Options
 from harness.domain.progress import Progress
+from harness.jobs.cpu_torch import FetchableTorch
 from harness.jobs.plan import expand
 from harness.jobs.running.reproduce import SELECTING
 from harness.matrix.devices import AUTO
@@ -86,8 +87,10 @@ def lock(options: Options, *, upgrade: bool = False, progress: Progress | None =
     if options.runner == "current":
         raise InputError("The current runner installs nothing, so it has nothing to lock.", "Use docker or venv.")
     file, old = request.file, read_lock(request.file) or Lock()
-    plan = expand(request, replace(options, locked=False), progress, None if upgrade else old, False, for_any_host=True)
-    draft, runners = _kept(old.of(file), plan.cells, request, options), Runners(options.runner, options.offline)
+    runners, kept = Runners(options.runner, options.offline), None if upgrade else old
+    cpu_torch = FetchableTorch(runners.target, options, progress)
+    plan = expand(request, replace(options, locked=False), progress, kept, False, True, cpu_torch=cpu_torch)
+    draft = _kept(old.of(file), plan.cells, request, options)
     cells, failures = [cell for cell in plan.cells if plan.may_build(cell, options.force)], {}
     if not cells:
         raise HostError("There is no image to lock.", "See `gpumatrix plan`; --force also takes incompatible cells.")

@@ -1,5 +1,6 @@
 """`plan`: the cells, with predictions."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,19 +12,22 @@ from pathlib import Path
 from harness.advice.nearest import best
 from harness.advice.prediction import Circumstances, Forecast
 from harness.advice.snippets import route_keys
+from harness.builds.last_choice import last_choice
 from harness.domain.cell import Cell, Selection, Stack
 from harness.domain.errors import InputError
 from harness.domain.host import Card, this_system
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import PlannedCell
-from harness.matrix.expand import Expansion
+from harness.matrix.expand import Expansion, TorchChooser
 from harness.matrix.load import Request, load
 from harness.matrix.lock import Lock, lock_path, read_lock
 from harness.matrix.schema import Flags, Layer
 from harness.matrix.shards import shards_of
 from harness.runners.installed import installed_stack
 from harness.vendors import cards_for, find_cards
+
+OPEN_TORCH = "No torch is named, so `run` takes the newest whose CPU build this host can fetch, which may be another."
 
 
 @dataclass(frozen=True)
@@ -56,11 +60,20 @@ def best_stack(known: Circumstances, cell: Cell, torch: str | None, python: str 
     return route.stack, Layer.model_validate(needed | {"packages": list(route.packages)})
 
 
-def make_plan(options: Options, progress: Progress, to_run: bool = False, cards: list[Card] | None = None) -> Plan:
-    """Its cells follow the lock, if there is one. `cards` are other hosts', in place of this one's."""
+def make_plan(
+    options: Options,
+    progress: Progress,
+    to_run: bool = False,
+    cards: list[Card] | None = None,
+    cpu_torch: TorchChooser | None = None,
+) -> Plan:
+    """Its cells follow the lock, if there is one. `cards` are other hosts', in place of this one's.
+
+    A CPU cell that names no torch gets that of `cpu_torch`, or without it the one that was chosen last.
+    """
     request = load(options)
     lock = read_lock(request.file) if options.runner != "current" else None
-    plan = expand(request, options, progress, lock, to_run, cards=cards)
+    plan = expand(request, options, progress, lock, to_run, cards=cards, cpu_torch=cpu_torch)
     if options.locked and options.runner == "current":
         raise InputError("--locked: the current runner installs nothing.", "Use --runner docker or venv.")
     if options.locked and not lock:
@@ -83,21 +96,23 @@ def expand(
     to_run: bool,
     for_any_host: bool = False,
     cards: list[Card] | None = None,
+    cpu_torch: TorchChooser | None = None,
 ) -> Plan:
     here = this_system() if cards is None else "linux"
     cards, system = find_cards() if cards is None else cards, request.flags.os or here
     installed = installed_stack() if options.runner == "current" else None
     circumstances = Circumstances(system, cards if system == here else (), installed)
     stacks = {asked: one.stack for asked, one in lock.of(request.file).stacks.items()} if lock else {}
-    expansion = Expansion(request, cards, to_run, installed, partial(best_stack, circumstances), stacks, for_any_host)
-    every = expansion.cells()
+    choose = partial(best_stack, circumstances)
+    expansion = Expansion(request, cards, to_run, installed, choose, stacks, for_any_host, last_choice)
+    patterns = [options.only] if isinstance(options.only, str) else options.only
+    every = _with_cpu_torch(expansion, patterns, cpu_torch if system == here and not options.locked else None)
     members = {member for cell in every for member in cell.device.members or [cell.device]}
     used = {card for member in members for card in cards_for(member, cards)}
     for name in dict.fromkeys(card.name for card in cards if card.integrated and card not in used):
         progress.say(f"The integrated GPU {name} is left out. To test it, name it: --device {shlex.quote(name)}.")
     if not every:
         progress.say("There are no cells: `auto` found no GPU on this host, or `exclude` removed them all.")
-    patterns = [options.only] if isinstance(options.only, str) else options.only
     for pattern in patterns:
         if every and not any(fnmatchcase(cell.id, pattern.lower()) for cell in every):
             raise InputError(
@@ -117,6 +132,19 @@ def expand(
     return Plan(cells, cards, request.file, compiling, circumstances, request.flags, selection)
 
 
+def _with_cpu_torch(expansion: Expansion, patterns: Sequence[str], cpu_torch: TorchChooser | None) -> list[Cell]:
+    """Every cell. `cpu_torch` may take seconds, so it is called only if a selected cell needs it."""
+    cells = expansion.cells()
+    # An id from a result or from another host's plan means that release, whatever this host would choose.
+    unmatched = " ".join(pattern.lower() for pattern in patterns if not _matching(cells, [pattern]))
+    if named := re.search(r"-cpu-torch(\d+\.\d+\.\d+)-", unmatched):
+        return replace(expansion, cpu_torch=lambda _: named[1]).cells()
+    loose = [pattern for pattern in patterns if not re.search(r"torch\d", pattern.lower())]
+    if cpu_torch and (loose or not patterns) and any(cell.torch_is_default for cell in _matching(cells, loose)):
+        return replace(expansion, cpu_torch=cpu_torch).cells()
+    return cells
+
+
 def _matching(cells: list[Cell], patterns: Sequence[str]) -> list[Cell]:
     return [cell for cell in cells if not patterns or any(fnmatchcase(cell.id, one.lower()) for one in patterns)]
 
@@ -128,7 +156,8 @@ def _in_shard(
     (number, count), anywhere = shard, []
     choose = partial(best_stack, Circumstances(here.request.flags.os or "linux"))
     with suppress(InputError):  # it names a card that is known only where it is
-        anywhere = _matching(replace(here, host=[], to_run=False, installed=None, choose=choose).cells(), patterns)
+        bare = replace(here, host=[], to_run=False, installed=None, choose=choose, cpu_torch=None)
+        anywhere = _matching(bare.cells(), patterns)
     dealt, own = shards_of(cells, anywhere, count)
     if own:
         progress.say(
@@ -150,7 +179,7 @@ def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedC
             driver=cell.device.driver,
             mode=cell.mode,
             prediction=forecast.prediction,
-            reasons=forecast.reasons,
+            reasons=[*forecast.reasons, OPEN_TORCH] if cell.torch_is_default else forecast.reasons,
             suggested_matrix=forecast.matrix,
             **cell.stack.versions,
         )

@@ -11,6 +11,7 @@ from harness.domain.host import Card
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Result
+from harness.jobs.cpu_torch import FetchableTorch
 from harness.jobs.plan import make_plan
 from harness.jobs.report import render_report
 from harness.jobs.running.baseline import share_of
@@ -73,9 +74,11 @@ def drive(command: str, options: Options, progress: Progress, against: Sequence[
         hosts = reach_hosts(load(options), options.offline, progress)
     if options.hosts or options.slurm:
         cards = [Card("cpu", "cpu"), *(card for host in hosts or () for card in host.cards if card.vendor != "cpu")]
-    plan = make_plan(options, progress, command == "run", cards)
     wanted = "venv" if options.slurm and options.runner == "auto" and not flags.registry else options.runner
     runners = Runners(wanted, options.offline, flags.registry)
+    remote = next((host.runner for host in hosts or () if host.runner), None)
+    cpu_torch = FetchableTorch(remote.target if remote else runners.target, options, progress)
+    plan = make_plan(options, progress, command == "run", cards, cpu_torch)
     is_gated = bool(options.against and against)
     against = share_of(against, plan, options.force) if is_gated else against
     stages = Stages(command == "run", options, plan, runners, progress, against)
@@ -92,6 +95,7 @@ def drive(command: str, options: Options, progress: Progress, against: Sequence[
         else:
             _here(ledger)
     finally:  # after Ctrl-C too, so that the page holds what was done
+        progress.expecting([])
         progress.starting("rendering the report")
         render_report(options.output_folder, progress=progress)
     is_shard = bool(flags.shard) and any(plan.may_build(cell, options.force) for cell in plan.selection.left_out)
@@ -101,8 +105,12 @@ def drive(command: str, options: Options, progress: Progress, against: Sequence[
 
 
 def _here(ledger: Ledger) -> None:
-    stages, admitted = ledger.stages, []
-    for cell in stages.plan.cells:
-        stages.progress.starting(ledger.titles[cell.id])
-        admitted.append(stages.begin(cell))
-    Walk(ledger, stages).through(ledger.left_to_do(admitted))
+    stages = ledger.stages
+    attempts = [stages.new(cell) for cell in stages.plan.cells]
+    for attempt in attempts:
+        stages.take(attempt, stages.rule_out, stages.assign)
+    ledger.number([attempt.planned for attempt in attempts if not attempt.is_over])
+    for attempt in attempts:
+        stages.progress.starting(ledger.titles[attempt.planned.id])
+        stages.take(attempt, stages.accept)
+    Walk(ledger, stages).through(ledger.left_to_do(attempts))

@@ -21,6 +21,8 @@ FOR_DEVICE = " for "  # in how a stack was asked for, where the device decides i
 VENDOR_OF: dict[Toolkit, VendorName] = {vendor.toolkit: name for name, vendor in VENDORS.items()}
 # For a cell that names no toolkit, given the torch and Python that it does name: a better stack, and what that needs.
 Chooser = Callable[[Cell, str | None, str | None], tuple[Stack, Layer] | None]
+# For a CPU cell that names no torch: the release to take in place of the catalog's newest.
+TorchChooser = Callable[[Cell], str | None]
 
 
 def named_toolkits(axes: Axes) -> list[Toolkit]:
@@ -41,6 +43,7 @@ class Expansion:
     choose: Chooser | None = None
     locked: Mapping[str, Stack] = field(default_factory=dict)  # by how each was asked for
     for_any_host: bool = False  # `auto` then also stands for the cards that this host lacks
+    cpu_torch: TorchChooser | None = None
 
     @cached_property
     def _made(self) -> Iterator[int]:
@@ -121,7 +124,11 @@ class Expansion:
                 key = f"{asked}{FOR_DEVICE}{device.name} {mode or ''}".strip() if is_open else asked
                 locked = self.locked.get(key)
                 bare = Cell(device, locked or stack, mode=mode, python_is_default=not axes.python, asked=(key,))
+                if toolkit == "cpu" and not (axes.torch or locked or self.installed):
+                    bare = replace(bare, torch_is_default=True)
                 cell = self._settle(bare, included)
+                if bare.torch_is_default and self.cpu_torch and (chosen := self.cpu_torch(cell)):
+                    cell = self._settle(replace(bare, stack=replace(stack, torch=chosen)), included)
                 torch = bare.stack.torch if axes.torch or locked else None
                 python = bare.stack.python if axes.python or locked else None
                 better = self.choose(cell, torch, python) if is_open and self.choose else None

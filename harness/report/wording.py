@@ -90,9 +90,9 @@ def skips(result: Result) -> list[str]:
     skipped = [check for check in result.checks if check.outcome == "skipped"]
     lines = [f"Skipped {check.name}: {check.message}" for check in skipped if not check.feature]
     further = dict.fromkeys(check.name.partition(" on card")[0] for check in skipped if check.feature)
-    return lines + (
-        [f"Further features skipped, for reasons given in the report: {', '.join(further)}."] if further else []
-    )
+    if further:
+        lines.append(f"Further features that were skipped: {len(further)}. The report has the reason for each.")
+    return lines
 
 
 def scaling(benchmark: Benchmark) -> str:

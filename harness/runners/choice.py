@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from harness.builds.target import Target
 from harness.domain.cell import Cell
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
@@ -56,6 +57,10 @@ class Runners:
         if self.wanted == "auto":
             self._announce("Runner: docker. An engine answers, and a base image is at hand.", log)
         return self._docker
+
+    def target(self, cell: Cell, log: Log) -> Target:
+        runner = self.choose(cell, log)
+        return runner.target(runner.accept(cell, log), log)
 
     def _announce(self, text: str, log: Log) -> None:
         log.write(f"{text}\n")

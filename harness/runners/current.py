@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from harness.builds.cache import digest
+from harness.builds.target import Target
 from harness.domain.cell import BUNDLED, FROM_BASE, NO_TORCH, WHEEL_TOOLKITS, Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
@@ -46,6 +47,9 @@ class CurrentRunner(OnHost):
                 "Use --runner docker or venv, or leave the versions out to test what is installed.",
             )
         return cell
+
+    def target(self, cell: Cell, log: Log) -> Target:
+        return Target.on_host(cell.stack.python, sys.executable)
 
     def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
         return Pinned()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from harness.builds.space import Need
+from harness.builds.target import Target
 from harness.domain.cell import BaseImage, Cell, Pinned
 from harness.domain.execution import Execution, Log
 from harness.domain.host import Card
@@ -72,6 +73,9 @@ class Runner(Protocol):
 
     def accept(self, cell: Cell, log: Log) -> Cell:
         """The cell as it will run, with a default Python replaced by the one at hand. Raises if it cannot run here."""
+
+    def target(self, cell: Cell, log: Log) -> Target:
+        """What the wheels of a cell that was accepted must suit."""
 
     def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
         """What a build would be made of. `afresh`: of the newest releases, not of those chosen before."""

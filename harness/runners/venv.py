@@ -65,13 +65,15 @@ class VenvRunner(OnHost):
             return replace(cell, stack=replace(cell.stack, python=THIS_PYTHON))
         return cell
 
+    def target(self, cell: Cell, log: Log) -> Target:
+        version = cell.stack.python
+        return Target.on_host(version, self._find_python(version, log) or self._download_python(version, log))
+
     def _resolved(self, cell: Cell, log: Log, afresh: bool = False) -> tuple[str, Wheelhouse, Wheels]:
         """The environment's name first."""
-        version = cell.stack.python
-        interpreter = self._find_python(version, log) or self._download_python(version, log)
-        wheelhouse = Wheelhouse(Target.on_host(version, interpreter), self.offline, log, afresh)
+        wheelhouse = Wheelhouse(self.target(cell, log), self.offline, log, afresh)
         wheels = resolve(wheelhouse, cell)
-        return digest(interpreter, wheels.layers), wheelhouse, wheels
+        return digest(wheelhouse.target.interpreter, wheels.layers), wheelhouse, wheels
 
     def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
         _, wheelhouse, wheels = self._resolved(cell, log, afresh)

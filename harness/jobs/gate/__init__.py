@@ -12,6 +12,7 @@ from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Finding, Result
 from harness.domain.use import Provenance
+from harness.jobs.cpu_torch import FetchableTorch
 from harness.jobs.gate.changes import Examined, examine
 from harness.jobs.gate.passes import passes, wants_a_gpu
 from harness.jobs.plan import make_plan
@@ -69,7 +70,8 @@ def admit(options: Options, work: str, precision: str | None, progress: Progress
     found = _look(options, work, precision, progress)
     if isinstance(found, Shut) and options.verify:
         progress.say(f"{' '.join(found.reasons)} Verifying first.")
-        for result in run(found.verifying, progress=progress):
+        results = run(found.verifying, progress=progress)
+        for result in [one for one in results if one.status != "untested"] or results:
             for finding in result.findings:
                 progress.say(f"{result.id} is {result.status}: {finding.cause}\n    Fix: {finding.fix}")
         found = _look(options, work, precision, progress)
@@ -130,7 +132,9 @@ def _again(result: Result, options: Options) -> Options:
 def _unverified(shut: Shut, work: str, progress: Progress) -> Ticket:
     """The first cell that could run here, a GPU's before the CPU's."""
     options, log = shut.verifying, Log(progress)
-    plan, obstacles = make_plan(options, progress, to_run=True), []
+    runners = Runners(options.runner, options.offline, load_flags(options).registry)
+    plan = make_plan(options, progress, to_run=True, cpu_torch=FetchableTorch(runners.target, options, progress))
+    obstacles = []
     for cell in sorted(plan.cells, key=lambda cell: cell.device.vendor == "cpu"):
         forecast, cards = plan.forecast(cell), assign_cards(cell, plan.cards)
         if forecast.prediction == "incompatible" and not options.force:
@@ -139,7 +143,7 @@ def _unverified(shut: Shut, work: str, progress: Progress) -> Ticket:
             obstacles.append(cards)
         elif work == "exec" or cell.stack.torch != NO_TORCH:
             refuse_unsupported(cell)
-            runner = Runners(options.runner, options.offline, plan.flags.registry).choose(cell, log)
+            runner = runners.choose(cell, log)
             taken = runner.accept(cell, log)
             environment = runner.prepare(taken, cell.image_key in plan.compiling, log)
             return Ticket(taken, cards, runner, environment, None, shut.reasons)

@@ -51,8 +51,7 @@ def examine(result: Result, options: Options, precision: str | None, host: list[
     has_a_source = not file or bool(options.file) or Path(file).is_file()  # else the result speaks for itself
     if has_a_source:
         now = replace(then, file=file, only=(), base_image=options.base_image or then.base_image)
-        cells = make_plan(now, Progress(), to_run=True).cells
-        written = next((cell for cell in cells if cell.id in (*then.only, result.id)), None)
+        written = _as_written(result, now, (*then.only, result.id))
         changes += (
             _of_the_settings(result, written)
             if written
@@ -60,6 +59,16 @@ def examine(result: Result, options: Options, precision: str | None, host: list[
         )
     environment = None if isinstance(found, str) else found
     return Examined(result, _cell_of(result, written), cards, environment, changes, bool(written))
+
+
+def _as_written(result: Result, options: Options, ids: Sequence[str]) -> Cell | None:
+    """Where the matrix names no torch, a pass holds although another release would be chosen today."""
+    for cpu_torch in (None, lambda _: result.declared.get("torch")):
+        cells = make_plan(options, Progress(), to_run=True, cpu_torch=cpu_torch).cells
+        written = next((cell for cell in cells if cell.id in ids), None)
+        if written or result.vendor != "cpu":
+            break
+    return written
 
 
 def _same_cards(result: Result, host: list[Card]) -> list[Card]:

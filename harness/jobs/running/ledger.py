@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
+from harness.domain.cell import Cell
 from harness.domain.crew import pause
-from harness.domain.result import Result
+from harness.domain.result import NOT_TRIED, Result
 from harness.jobs.running.attempt import Attempt
 from harness.jobs.running.baseline import pair_with_baselines
 from harness.jobs.running.record import make_result, stored_selection
@@ -23,11 +23,15 @@ class Ledger:
     folder: Path
     results: dict[str, Result] = field(default_factory=dict)  # by the planned id
     unstored: list[Result] = field(default_factory=list)  # of no real cell, so no later result would replace them
+    titles: dict[str, str] = field(init=False)
 
-    @cached_property
-    def titles(self) -> dict[str, str]:
-        cells = self.stages.plan.cells
-        return {cell.id: f"[{number}/{len(cells)}] {cell.id}" for number, cell in enumerate(cells, 1)}
+    def __post_init__(self) -> None:
+        self.number(self.stages.plan.cells)
+
+    def number(self, cells: Sequence[Cell]) -> None:
+        """Only the cells that will be tried need a number."""
+        self.titles = {cell.id: cell.id for cell in self.stages.plan.cells}
+        self.titles |= {cell.id: f"[{number}/{len(cells)}] {cell.id}" for number, cell in enumerate(cells, 1)}
 
     def left_to_do(self, admitted: Sequence[Attempt]) -> list[Attempt]:
         """Each with its baseline, and without those that --resume keeps."""
@@ -40,9 +44,12 @@ class Ledger:
             if kept := kept_result(earlier.get(cell.id, []), attempt, stages):
                 # What is left out now is this command's choice, not that of the one that made the result.
                 self.results[cell.id] = kept.model_copy(update=stored_selection(cell, stages.plan.selection))
-                stages.progress.say(f"{self.titles[cell.id]}: {kept.status}, kept from {kept.time:%Y-%m-%d %H:%M} UTC")
+                if kept.status not in NOT_TRIED:
+                    when = f"{kept.time:%Y-%m-%d %H:%M} UTC"
+                    stages.progress.say(f"{self.titles[cell.id]}: {kept.status}, kept from {when}")
             else:
                 left.append(attempt)
+        stages.progress.expecting([self.titles[attempt.planned.id] for attempt in left if not attempt.is_over])
         return left
 
     def store(self, attempt: Attempt) -> Result:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from harness.domain.crew import crew_at_work, side_by_side
-from harness.domain.progress import Aside, OneOfMany
+from harness.domain.progress import OneOfMany
 from harness.jobs.running.attempt import Attempt
 from harness.jobs.running.disk import Pruner, refuse_without_room, shortage
 from harness.jobs.running.ledger import Ledger
@@ -24,6 +24,7 @@ class Walk:
 
     def through(self, attempts: Sequence[Attempt]) -> None:
         stages = self.stages
+        self._finish_those_over(attempts)
         for attempt in attempts:
             self._show(attempt)
             stages.take(attempt, stages.measure)
@@ -52,14 +53,18 @@ class Walk:
         """The crew has ended before any cell runs on a device, so nothing of ours disturbs a benchmark."""
         stages = self.stages
         steps = (stages.build,) if stages.on_device else (stages.build, stages.check)
+
+        def build_aside(attempt: Attempt) -> None:
+            stages.take(attempt, *steps)
+            attempt.log.progress.doing("")
+
         with crew_at_work() as crew:
             firsts = {attempt.planned.image_key: attempt for attempt in reversed(attempts)}
             others = [attempt for attempt in attempts[1:] if attempt is firsts[attempt.planned.image_key]]
-            if others and any(attempt.footprint.needs for attempt in others):
-                stages.progress.say(f"Building for {', '.join(attempt.planned.id for attempt in others)} meanwhile.")
             for attempt in others:
-                attempt.log.progress = Aside(stages.progress)
-            beside = {attempt: crew.beside(partial(stages.take, attempt, *steps)) for attempt in others}
+                attempt.log.progress = OneOfMany(stages.progress)
+                attempt.log.progress.starting(self.ledger.titles[attempt.planned.id])
+            beside = {attempt: crew.beside(partial(build_aside, attempt)) for attempt in others}
             for attempt in attempts:
                 self._show(attempt)
                 if attempt in beside:

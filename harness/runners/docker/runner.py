@@ -17,6 +17,7 @@ from docker.types import Mount
 
 from harness.builds.recipe import PYTHON, Recipe, make_recipe
 from harness.builds.space import Need, names_of, wheel_needs
+from harness.builds.target import Target
 from harness.builds.weights import SHA256
 from harness.builds.wheelhouse import Wheelhouse
 from harness.builds.wheels import resolve, with_hashes
@@ -61,6 +62,9 @@ class DockerRunner:
     def accept(self, cell: Cell, log: Log) -> Cell:
         is_pullable = self.registry and any(self._pullable(cell, compiler, log) for compiler in (False, True))
         return cell if is_pullable else self.bases.for_cell(cell, log)[0]  # a pull needs no base
+
+    def target(self, cell: Cell, log: Log) -> Target:
+        return self.bases.for_cell(cell, log)[1].target
 
     def _pullable(self, cell: Cell, compiler: bool, log: Log) -> str | None:
         key = recipe_key(cell, compiler, self.engine.machine)
