@@ -28,6 +28,16 @@ def library(source="int nothing;"):
     return Path("stand-in.so").read_bytes()
 
 
+def linking(*needed, flags=()):
+    """A library with these NEEDED entries. `flags` go to the linker."""
+    command = ["gcc", "-shared", "-nostdlib", "-Wl,--no-as-needed", "-x", "c", "/dev/null", "-x", "none", "-o"]
+    for number, name in enumerate(needed):
+        subprocess.run([*command, f"needed{number}.so", f"-Wl,-soname={name}"], check=True)
+    others = [f"needed{number}.so" for number in range(len(needed))]
+    subprocess.run([*command, "stand-in.so", *others, *(f"-Wl,{flag}" for flag in flags)], check=True)
+    return Path("stand-in.so").read_bytes()
+
+
 def reports(function, number):
     return library(f"int {function}(int *answer) {{ *answer = {number}; return 0; }}")
 

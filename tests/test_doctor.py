@@ -10,6 +10,7 @@ from support import gpumatrix, put_tool, write
 
 import harness
 from harness.advice.checkup import drivers
+from harness.builds.prerequisites import lacking_here
 from harness.domain.checkup import EngineFacts
 from harness.jobs import doctor as job
 from harness.runners import installed
@@ -28,6 +29,7 @@ def bare_host(tmp_path, monkeypatch):
     monkeypatch.setattr(nvidia, "from_nvml", list)
     monkeypatch.setattr(job, "users_torch", lambda: None)
     monkeypatch.setattr(job, "_free_gigabytes", lambda *_: {"cache": 100})
+    monkeypatch.setattr(job, "lacking_here", lambda *_: None)
     for name in [name for name in os.environ if name.endswith("_VISIBLE_DEVICES")]:
         monkeypatch.delenv(name)
 
@@ -182,6 +184,16 @@ def test_the_engine_against_the_card(monkeypatch, engine, said):
     geforce()
     monkeypatch.setattr(job, "survey", lambda: EngineFacts(**engine))
     assert said in only_problem(blocks="version" in engine) if said else not harness.doctor().findings
+
+
+def test_a_host_without_an_engine_needs_the_compiler_that_an_image_would_bring(monkeypatch):
+    geforce(), put_tool("bin", "apt-get", "exit 1")
+    monkeypatch.setattr(job, "lacking_here", lacking_here)
+    monkeypatch.delenv("CC", raising=False)
+    said = only_problem(blocks=False)
+    assert "lacks a C compiler" in said and "`sudo apt-get install gcc libc6-dev" in said
+    monkeypatch.setattr(job, "survey", lambda: EngineFacts(version="27", gpu_runtimes=["nvidia"]))
+    assert not harness.doctor().findings
 
 
 def test_a_disk_too_small_for_a_gpu_stack(monkeypatch):

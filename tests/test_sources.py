@@ -110,7 +110,7 @@ def test_cudnn_is_the_one_asked_for_in_a_layer_of_its_own(folder_only):
     made = [recipe(f"devices: H100\ntorch: 2.8.0\ncudnn: {cudnn}\npackages: six") for cudnn in ("bundled", "9.1")]
     assert [versions(one)["nvidia-cudnn-cu12"] for one in made] == ["9.10.2.21", "9.1.1.17"]
     differing = [a.name for a, b in zip(made[0].layers, made[1].layers, strict=True) if a != b]
-    assert (differing, list(made[0].layers[-1].pins)) == (["cudnn"], ["six"])
+    assert (differing, list(made[0].layers[-3].pins)) == (["cudnn"], ["six"])
 
 
 def test_two_torch_releases_share_the_layers_of_their_libraries(folder_only):

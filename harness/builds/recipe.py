@@ -3,11 +3,15 @@
 import json
 import re
 import shutil
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from harness.builds.cache import SCRATCH, cache_folder
+from harness.builds.linking import Site
+from harness.builds.prerequisites import UNKNOWN, Prerequisite, System, asking, expected, for_compiling, required
 from harness.builds.sources import certificates
 from harness.builds.space import names_of
 from harness.builds.wheelhouse import Pins, Wheelhouse
@@ -19,6 +23,8 @@ PREFIX = "/opt/venv"
 PYTHON = f"{PREFIX}/bin/python"
 # Checks run on a read-only root, so bytecode is made in the build. Some wheels hold files for other Pythons.
 COMPILE = f"python -m compileall -qq -j 0 -x '/(tests|testing/_internal|pip|setuptools)/' {PREFIX}/lib || true"
+LINKED = "linked"  # the layer whose instructions are known only once the wheels are unpacked
+APT_LAYERS = ("system", "setup", LINKED)
 LEFT_OUT = (
     ".lock",  # uv's
     "triton/backends/nvidia/lib/cupti/*_static.a",  # only a C linker could use these
@@ -45,6 +51,7 @@ class Layer:
     instructions: str
     pins: Pins
     certificates: str = ""
+    prerequisites: tuple[Prerequisite, ...] = ()  # that it installs
 
 
 @dataclass(frozen=True)
@@ -54,10 +61,29 @@ class Recipe:
     wheelhouse: Wheelhouse
     index: str | None
     packages: dict[str, str]
+    present: System = UNKNOWN  # from the base, and from the layers before LINKED
 
     @property
     def dockerfile(self) -> str:
         return self.header + "".join(f"# layer: {layer.name}\n{layer.instructions}" for layer in self.layers)
+
+    def completed(self, layer: Layer) -> Layer:
+        """The LINKED layer, with a step for whatever the wheels need and the image may still lack."""
+        target, pins = self.wheelhouse.target, {name: pin for one in self.layers for name, pin in one.pins.items()}
+        with tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH)) as name:
+            self.wheelhouse.install(pins, self.index, "--target", name)
+            _leave_out(Path(name))
+            needs = self.present.may_lack(required(Site(Path(name), target.machine, runs_here=False), target.python))
+        if not needs:
+            return layer
+        # The base's own packages, or a cell's LD_LIBRARY_PATH, may bring a library that the loader does not know.
+        tests = asking(
+            one if one.apt else replace(one, test=f"{one.test} || find / -xdev -name {one.name} | grep .")
+            for one in needs
+        )
+        trusted, macros = certificates(), _templates().get_template("prerequisites.j2").module
+        instructions = layer.instructions.rstrip() + "\n" + vars(macros)["layer"](tests, bool(trusted), True) + "\n"
+        return replace(layer, instructions=instructions, certificates=trusted, prerequisites=tuple(needs))
 
     def stage(self, layer: Layer, context: Path, copy: bool = False) -> None:
         """Put the layer's files in a build context, as links into the cache unless `copy`."""
@@ -68,12 +94,16 @@ class Recipe:
         root = context / layer.name
         site = root / "lib" / f"python{self.wheelhouse.target.python}" / "site-packages"
         self.wheelhouse.install(layer.pins, self.index, "--target", str(site), *(["--link-mode=copy"] if copy else []))
-        for path in [path for pattern in LEFT_OUT for path in site.glob(pattern)]:
-            path.unlink()
+        _leave_out(site)
         if (site / "bin").is_dir():
             shutil.move(site / "bin", root / "bin")
             for script in (root / "bin").iterdir():
                 _repoint(script)
+
+
+def _leave_out(site: Path) -> None:
+    for path in [path for pattern in LEFT_OUT for path in site.glob(pattern)]:
+        path.unlink()
 
 
 def _repoint(script: Path) -> None:
@@ -92,27 +122,40 @@ def interpreter_layer() -> Layer:
     return Layer("interpreter", (images_folder() / "interpreter.Dockerfile").read_text(encoding="utf-8"), {})
 
 
-def make_recipe(cell: Cell, base: str, compiler: bool, wheelhouse: Wheelhouse, add_python: bool) -> Recipe:
-    wheels = resolve(wheelhouse, cell)
-    trusted = certificates() if compiler or cell.settings.setup else ""
-    templates = Environment(
+def _templates() -> Environment:
+    return Environment(
         loader=FileSystemLoader(images_folder()), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    text = templates.get_template(f"{cell.stack.toolkit}.Dockerfile.j2").render(
+
+
+def make_recipe(
+    cell: Cell, base: str, compiler: bool, wheelhouse: Wheelhouse, add_python: bool, system: System = UNKNOWN
+) -> Recipe:
+    wheels, python = resolve(wheelhouse, cell), wheelhouse.target.python
+    early = system.may_lack(expected(replace(cell.stack, python=python), wheels.pins))
+    for_compiler = system.may_lack(for_compiling(python)) if compiler else []
+    trusted = certificates() if early or for_compiler or cell.settings.setup else ""
+    template = _templates().get_template(f"{cell.stack.toolkit}.Dockerfile.j2")
+    text = template.render(
         base=checked_image_name(base),
         stack=cell.stack,
-        python=wheelhouse.target.python,
+        python=python,
         prefix=PREFIX,
         wheels={name: names_of(pins) for name, pins in wheels.layers.items()},
         libraries=LIBRARIES,
         compile=COMPILE,
         interpreter=interpreter_layer().instructions if add_python else "",
-        compiler=compiler,
+        expected=asking(early),
+        compiler=asking(for_compiler),
         certificates=bool(trusted),
         # As JSON, so that no line of the user's can become an instruction.
         setup=[json.dumps(["/bin/sh", "-ec", line]) for line in cell.settings.setup],
     )
     header, *rest = re.split(r"(?m)^# layer: (\w+)\n", text.rstrip() + "\n")
     layers = [Layer(name, body, wheels.layers.get(name, {})) for name, body in zip(rest[::2], rest[1::2], strict=True)]
-    layers = [replace(layer, certificates=trusted) if layer.name == "setup" else layer for layer in layers]
-    return Recipe(header, layers, wheelhouse, wheels.index, wheels.versions)
+    installs = {"system": tuple(early), "setup": tuple(for_compiler)}
+    layers = [
+        replace(layer, certificates=trusted, prerequisites=installs[layer.name]) if layer.name in installs else layer
+        for layer in layers
+    ]
+    return Recipe(header, layers, wheelhouse, wheels.index, wheels.versions, system.after(early))

@@ -34,6 +34,7 @@ class InstalledTorch(Record):
     python: str
     numpy: str | None
     interpreter: str
+    site: str  # the folder that it is installed in
 
 
 class Checkup(Record):

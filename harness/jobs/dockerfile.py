@@ -3,11 +3,12 @@
 import shlex
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from harness.builds.in_use import using_cache
-from harness.builds.recipe import Recipe, make_recipe
+from harness.builds.recipe import LINKED, Recipe, make_recipe
 from harness.builds.target import Target
 from harness.builds.wheelhouse import Wheelhouse
 from harness.domain.cell import FROM_BASE, Cell
@@ -73,7 +74,8 @@ def _recipe(cell: Cell, compiler: bool, bases: Bases | None, offline: bool, log:
     if bases:
         try:
             cell, base = bases.for_cell(cell, log)
-            return make_recipe(cell, base.name, compiler, Wheelhouse(base.target, offline, log), base.lacks_python)
+            wheelhouse = Wheelhouse(base.target, offline, log)
+            return make_recipe(cell, base.name, compiler, wheelhouse, base.lacks_python, base.system)
         except HostError as error:
             if not any(error is failure for failure in bases.failures.values()):
                 raise
@@ -94,6 +96,8 @@ def _write(recipe: Recipe, folder: Path) -> None:
         for layer in recipe.layers:
             if layer.pins:
                 recipe.wheelhouse.fetch(layer.name, layer.pins, recipe.index)()
+        recipe = replace(recipe, layers=[recipe.completed(one) if one.name == LINKED else one for one in recipe.layers])
+        for layer in recipe.layers:
             recipe.stage(layer, staging, copy=True)
         (staging / "Dockerfile").write_text(recipe.dockerfile, encoding="utf-8", newline="\n")
         for path in list(staging.iterdir()):

@@ -1,17 +1,24 @@
 """`doctor`: check this host, and say how to mend it. It only reads."""
 
+import os
 import platform
 import shutil
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from harness.advice.checkup import drivers, software
 from harness.builds.cache import cache_root
+from harness.builds.linking import Site
+from harness.builds.prerequisites import expected, lacking_here, required
 from harness.catalog.cards import architecture_of
-from harness.domain.checkup import Checkup, FoundDevice, Problem
+from harness.domain.checkup import Checkup, EngineFacts, FoundDevice, InstalledTorch, Problem
 from harness.domain.host import Card
 from harness.runners.docker.survey import survey
 from harness.runners.installed import users_torch
+from harness.runners.venv import THIS_PYTHON
 from harness.vendors import MAKERS, VENDORS
 from harness.vendors.bus import adapters, is_wsl
 
@@ -28,6 +35,7 @@ def doctor() -> Checkup:
         *software.without_a_stack(cards),
         *software.engine(engine, cards),
         *(software.installed_torch(*torch, cards) if torch else ()),
+        *_prerequisites(cards, engine, torch[0] if torch else None),
         *software.disk(free, cards),
     ]
     devices = [FoundDevice(name="cpu", vendor="cpu"), *(_described(card, problems) for card in cards)]
@@ -45,6 +53,20 @@ def doctor() -> Checkup:
         torch=torch[0] if torch else None,
         findings=sorted(dict.fromkeys(problems), key=lambda problem: not problem.blocks),
     )
+
+
+def _prerequisites(cards: Sequence[Card], engine: EngineFacts, torch: InstalledTorch | None) -> Iterator[Problem]:
+    """Libraries and compilers. They block nothing, since an image brings its own and an older torch needs fewer."""
+    if torch:
+        needs = required(Site(Path(torch.site), platform.machine(), runs_here=True), torch.python, ["torch"])
+        if error := lacking_here(needs, torch.interpreter, os.environ):
+            yield Problem(cause=f"{error.cause} That holds back the installed torch {torch.version}.", fix=error.fix)
+    for card in cards:
+        if not engine.version or (card.vendor == "amd" and is_wsl()):  # its cells run outside a container
+            stack = replace(software.best_for(card)[0].stack, python=THIS_PYTHON)
+            if error := lacking_here(expected(stack, ["triton"]), sys.executable, os.environ):
+                cause = f"{error.cause} That holds back torch {stack.torch} on --runner venv."
+                yield Problem(cause=cause, fix=error.fix, vendor=card.vendor)
 
 
 def _described(card: Card, problems: list[Problem]) -> FoundDevice:

@@ -61,7 +61,11 @@ class CurrentRunner(OnHost):
         """It makes none."""
 
     def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
-        return self._as_it_is()
+        environment = self._as_it_is()
+        torch = util.find_spec("torch") if cell.stack.torch != NO_TORCH else None
+        site = Path(torch.origin).parents[1] if torch and torch.origin else None
+        self.require_prerequisites(environment, cell, site, ["torch"])  # the others are no part of the cell
+        return environment
 
     def find(self, environment_id: str, image: str | None) -> Environment | str:
         now = self._as_it_is()

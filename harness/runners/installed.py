@@ -48,6 +48,7 @@ def users_torch() -> tuple[InstalledTorch, Stack] | None:
                     python=version,
                     numpy=next((folder.stem.split("-")[1] for folder in numpy), None),
                     interpreter=python,
+                    site=str(Path(found["torch"]).parents[1]),
                 )
                 return facts, stack
     return None

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from harness.builds.cache import SCRATCH, cache_folder
 from harness.domain.cell import Cell
 from harness.domain.crew import stoppable
 from harness.domain.errors import HostError
@@ -56,11 +57,19 @@ def cell_variables(inherited: Mapping[str, str], cell: Cell, cards: Sequence[Car
     return {name: value for name, value in merged.items() if value is not None}
 
 
+def _runnable_folder() -> Path | None:
+    """None for the usual temporary one. Compiled kernels are loaded from it, which a noexec mount forbids."""
+    is_noexec = sys.platform == "linux" and os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC
+    return cache_folder(SCRATCH) if is_noexec else None
+
+
 def execute_locally(python: str, inherited: Mapping[str, str], launch: Launch, log: Log) -> Execution:
     env = cell_variables(inherited, launch.cell, launch.cards, log) | WORKLOAD_ENV
     timeout = launch.seconds
-    with tempfile.TemporaryDirectory(prefix="gpumatrix-", ignore_cleanup_errors=True) as name:
+    with tempfile.TemporaryDirectory(prefix="gpumatrix-", dir=_runnable_folder(), ignore_cleanup_errors=True) as name:
         folder = Path(name)
+        # The home folder may be read-only, and what an earlier run compiled could hide a broken compiler.
+        env.setdefault("TRITON_CACHE_DIR", str(folder / "triton-cache"))
         for relative, content in launch.files(str(launch.weights) if launch.weights else None, env).items():
             (folder / relative).parent.mkdir(parents=True, exist_ok=True)
             (folder / relative).write_bytes(content)

@@ -1,16 +1,20 @@
 """What the venv and current runners do alike: each only says which variables its processes inherit."""
 
 import os
+import platform
 import shutil
 import signal
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.builds.linking import Site
+from harness.builds.prerequisites import NO_EAGER_TRITON, for_compiling, lacking_here, required
+from harness.domain.cell import Cell
 from harness.domain.errors import HostError
 from harness.domain.execution import Execution, Log
 from harness.runners.launch import WORKLOAD_ENV, Launch
@@ -58,6 +62,19 @@ class OnHost(ABC):
     def _with_path(self, environment: Environment) -> dict[str, str]:
         env = self.inherited()
         return env | {"PATH": os.pathsep.join([str(Path(environment.python).parent), env.get("PATH", os.defpath)])}
+
+    def require_prerequisites(
+        self, environment: Environment, cell: Cell, site: Path | None, packages: Sequence[str] | None = None
+    ) -> None:
+        """Raise if this host lacks a library or compiler that the packages in `site` need."""
+        python = cell.stack.python
+        needs = required(Site(site, platform.machine(), runs_here=True), python, packages) if site else []
+        needs += for_compiling(python) if cell.settings.compile else []
+        env = {**self._with_path(environment), **cell.settings.env}
+        if not cell.settings.env.get(NO_EAGER_TRITON):  # like all of torch's variables, it is not inherited
+            env.pop(NO_EAGER_TRITON, None)
+        if error := lacking_here(needs, environment.python, env):
+            raise error
 
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
         env = self._with_path(environment)

@@ -59,8 +59,6 @@ class VenvRunner(OnHost):
                 "The venv runner cannot honour MUSA: only Moore Threads' own build of torch will do.",
                 "Name their image in `base` and use --runner docker, or use --runner current where it is installed.",
             )
-        if cell.settings.compile and sys.platform != "win32" and not shutil.which(os.environ.get("CXX", "g++")):
-            raise HostError("`compile` needs a C++ compiler, and this host has no g++.", "Install g++.")
         if cell.python_is_default and not self._find_python(cell.stack.python, log):
             return replace(cell, stack=replace(cell.stack, python=THIS_PYTHON))
         return cell
@@ -111,7 +109,9 @@ class VenvRunner(OnHost):
                 wheelhouse = Wheelhouse(Target.on_host(version, python), self.offline, log)
                 wheelhouse.install(wheels.pins, wheels.index, "--compile-bytecode")
                 (folder / "complete").write_text(_packages(folder))
-        return Environment(name, python, packages=wheels.versions)
+        environment = Environment(name, python, packages=wheels.versions)
+        self.require_prerequisites(environment, cell, next(folder.glob("lib/python*/site-packages"), None))
+        return environment
 
     def find(self, environment_id: str, image: str | None) -> Environment | str:
         folder = cache_folder(ENVIRONMENTS) / Path(environment_id).name

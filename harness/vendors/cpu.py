@@ -23,8 +23,7 @@ VENDOR = Vendor(
     toolkit="cpu",
     listed=lambda: [Card("cpu", "cpu")],
     hidden_by=(),
-    # A vendor's base image may ask its runtime for every card.
-    pass_through=lambda _: PassThrough(env={"NVIDIA_VISIBLE_DEVICES": "void", "MTHREADS_VISIBLE_DEVICES": ""}),
+    pass_through=lambda _: PassThrough(),
     select=lambda _cards, _env: {"CUDA_VISIBLE_DEVICES": "-1"},
     witness=lambda _card, _env: {},
     sense=sense,

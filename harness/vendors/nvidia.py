@@ -106,6 +106,7 @@ def usage(card: Card) -> Usage:
     return Usage(busy_share, processes)
 
 
+EVERY_CARD = PassThrough(("all",), env={"NVIDIA_VISIBLE_DEVICES": "all"})
 MAKER = Maker(
     pci_id="10de",
     module="nvidia",
@@ -124,6 +125,6 @@ VENDOR = Vendor(
     witness=lambda card, _env: {"uuid": card.uuid, "name": card.name},
     sense=sense,
     usage=usage,
-    from_inside=FromInside(PassThrough(("all",)), from_nvidia_smi, "/sys/module/nvidia"),
+    from_inside=FromInside(EVERY_CARD, from_nvidia_smi, "/sys/module/nvidia"),
     maker=MAKER,
 )

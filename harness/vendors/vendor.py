@@ -12,6 +12,8 @@ from harness.domain.cell import Toolkit
 from harness.domain.host import Card, PassThrough, Reading, Usage
 
 ROOT = Path("/")
+# An image may ask for every card, and gets them where the vendor's runtime is the engine's default.
+NO_CARDS = {"NVIDIA_VISIBLE_DEVICES": "void", "MTHREADS_VISIBLE_DEVICES": ""}
 
 
 class Machine:

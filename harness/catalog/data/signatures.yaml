@@ -229,6 +229,12 @@
   pattern: lib(amdhip64|hipblas|hipblaslt|rocblas|MIOpen|rccl|hsa-runtime64|hiprtc)\.so[.\d]*'?:? cannot open
   cause: A ROCm library in the version that this program was built against is not installed, or not on the library path.
   fix: Install the ROCm release that it was built for, and put /opt/rocm/lib on LD_LIBRARY_PATH.
+- id: no-system-library
+  pattern: lib(atomic|quadmath)\.so[.\d]*'?:? cannot open
+  cause: ROCm's wheels link gcc's libatomic and libquadmath, which they do not bring and this system lacks.
+  fix: Run `apt-get install libatomic1 libquadmath0`, or `dnf install libatomic libquadmath`.
+  source: https://github.com/ROCm/TheRock/issues/7348
+  host: true
 - id: no-musa-library
   pattern: lib(mccl|mudnn|musart|mublas|murand|mufft|musparse)\w*\.so[.\d]*'?:? cannot open
   cause: A part of the MUSA SDK is not installed, or not on the library path.
@@ -324,11 +330,29 @@
   cause: Triton and torch.compile build code at run time, and there is no compiler.
   fix: 'Install one: `apt-get install build-essential`, for gcc and g++; on Windows, MSVC.'
   source: https://github.com/jamiepine/voicebox/issues/877
+  host: true
 - id: no-python-headers
   pattern: Python\.h'?:? (No such file|not found)
   unless: (?s)\A(?!.*(?i:triton|inductor|cuda_utils|hip_utils))
   cause: Triton and torch.compile build code at run time, and Python's headers are missing.
   fix: Run `apt-get install python3-dev`, in this Python's version.
+  host: true
+- id: no-cxx-headers
+  pattern: (?i:comgr|miopen).*fatal error:? '(type_traits|limits|utility|cmath|cstdint|cstdlib)' file not found
+  cause: MIOpen compiles its kernels at run time, and the C++ standard headers are missing.
+  fix: Run `apt-get install g++`. If a newer gcc is installed beside it, add that one's, such as libstdc++-12-dev.
+  source: https://github.com/ROCm/MIOpen/issues/2049
+  host: true
+- id: noexec
+  pattern: \.so[.\d]*:? failed to map segment from shared object
+  cause: A library could not be mapped. Its folder is mounted noexec, or the process may use no more memory.
+  fix: Point TMPDIR, TRITON_CACHE_DIR and GPUMATRIX_CACHE at a folder that is not mounted noexec, and check `ulimit -v`.
+  host: true
+- id: closed-triton-cache
+  pattern: (Permission denied|Read-only file system):? '[^'\n]*/\.triton\b
+  cause: Triton keeps what it compiles in the home folder, which cannot be written to.
+  fix: Set TRITON_CACHE_DIR to a folder that can.
+  host: true
 - id: no-cuda-to-link
   pattern: cannot find -lcuda\b|fatal error:? cuda\.h:? No such file
   cause: Triton or an extension compiles against the CUDA driver, and finds no libcuda.so or cuda.h.

@@ -1,18 +1,18 @@
-"""Base images: found, pulled or bootstrapped, then asked which Python they have."""
+"""Base images: found, pulled or bootstrapped, then asked which Python, libraries and compilers they have."""
 
-import json
 import os
 import re
 import shlex
 import shutil
 import tempfile
-from contextlib import suppress
+import uuid
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from docker.errors import APIError
 
 from harness.builds.cache import PINS, SCRATCH, cache_folder, digest
+from harness.builds.prerequisites import UNKNOWN, System
 from harness.builds.recipe import checked_image_name, images_folder
 from harness.builds.target import Target
 from harness.domain.cell import FROM_BASE, BaseImage, Cell, Pinned
@@ -25,6 +25,7 @@ from harness.runners.local import run_logged
 BOOTSTRAPPED = "gpumatrix-base:debian"
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 QUESTION = "import sys, platform as p; print('found', '%d.%d' % sys.version_info[:2], p.machine(), *p.libc_ver())"
+TARGET = re.compile(r"found (3\.\d+) (\w+) glibc (2\.\d+)")
 
 
 def default_base(cell: Cell) -> str:
@@ -53,6 +54,7 @@ class Base:
     target: Target
     lacks_python: bool = False
     digest: str | None = None
+    system: System = UNKNOWN
 
     @property
     def image(self) -> BaseImage:
@@ -72,17 +74,17 @@ class Bases:
             image = self.engine.client.images.get(name)
             places = {_repository(place): place.split("@")[1] for place in image.attrs.get("RepoDigests") or ()}
             image_id, own = str(image.id), places.get(_repository(name)) if name != BOOTSTRAPPED else None
-            target = self._target(image_id, cell.stack.python)
+            target, system = self._probe(image_id, cell.stack.python)
             lacks_python = target is None
             if lacks_python:
                 tag = ensure_interpreter(self.engine, name, image_id, self.offline, log)
-                target = self._target(str(self.engine.client.images.get(tag).id), cell.stack.python)
+                target, system = self._probe(str(self.engine.client.images.get(tag).id), cell.stack.python)
         if target is None:
             raise HostError(
                 f"The base image {name} has no Python 3 built on glibc that an ordinary user may run.",
                 "Use one such as python:3.11-slim; torch's wheels do not run on Alpine.",
             )
-        base = Base(name, image_id, target, lacks_python, own)
+        base = Base(name, image_id, target, lacks_python, own, system)
         python = base.target.python
         if cell.stack.python in (python, FROM_BASE):
             return cell, base
@@ -146,7 +148,7 @@ class Bases:
     def _default(self, cell: Cell, log: Log) -> str:
         official = default_base(cell)
         if not self.engine.image(official) and self.engine.image(BOOTSTRAPPED):
-            target = self._target(str(self.engine.client.images.get(BOOTSTRAPPED).id), cell.stack.python)
+            target = self._probe(str(self.engine.client.images.get(BOOTSTRAPPED).id), cell.stack.python)[0]
             if cell.python_is_default or (target and target.python == cell.stack.python):
                 return BOOTSTRAPPED
         try:
@@ -190,17 +192,20 @@ class Bases:
         if not self.engine.image(BOOTSTRAPPED):
             raise engine_error("Could not import the base image", str(answer))
 
-    def _target(self, image_id: str, python: str) -> Target | None:
-        file = cache_folder(PINS) / f"{digest(image_id, python)}.json"
-        with suppress(FileNotFoundError, ValueError):
-            return Target(*json.loads(file.read_text()))
+    def _probe(self, image_id: str, python: str) -> tuple[Target | None, System]:
+        """One container for each image. Its answer is kept."""
         # The same choice of interpreter as in the Dockerfile.
-        script = f'"$(command -v python{python} || command -v python3 || command -v python)" -c "$0"'
-        with self.engine.container(image_id, ["/bin/sh", "-c", script, QUESTION]) as container:
-            container.start()
-            container.wait(timeout=120)
-            found = re.search(r"found (3\.\d+) (\w+) glibc (2\.\d+)", container.logs(tail=20).decode(errors="replace"))
-        if not found:
-            return None
-        file.write_text(json.dumps(found.groups()))
-        return Target(*found.groups())
+        script = f'python=$(command -v python{python} || command -v python3 || command -v python)\n"$python" -c "$0"\n'
+        script += System.question(python)
+        file = cache_folder(PINS) / f"{digest(image_id, script)}.txt"
+        answer = file.read_text(encoding="utf-8") if file.exists() else ""
+        if not TARGET.search(answer):
+            with self.engine.container(image_id, ["/bin/sh", "-c", script, QUESTION]) as container:
+                container.start()
+                container.wait(timeout=120)
+                answer = container.logs(tail=100).decode(errors="replace")
+            part = file.with_suffix(f".{uuid.uuid4().hex}")
+            part.write_text(answer, encoding="utf-8")
+            part.replace(file)
+        found = TARGET.search(answer)
+        return Target(*found.groups()) if found else None, System.from_answer(answer, python)

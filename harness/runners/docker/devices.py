@@ -16,7 +16,7 @@ from harness.domain.host import Card, PassThrough
 from harness.domain.versions import is_below
 from harness.runners.docker.engine import WITHOUT_SELINUX, Engine, engine_error, trouble
 from harness.vendors import VENDORS
-from harness.vendors.vendor import Machine
+from harness.vendors.vendor import NO_CARDS, Machine
 
 PODMAN_WITH_CDI = "5.4"
 BOUNDED = 'said=$(timeout 30 "$@") && printf %.1000000s "$said"'
@@ -68,7 +68,7 @@ class Inside(Machine):
 @contextmanager
 def inside(engine: Engine, image: str, access: PassThrough) -> Iterator[Inside]:
     options = options_on(engine, access)
-    with engine.container(image, ["sleep", "600"], environment=dict(access.env), **options) as container:
+    with engine.container(image, ["sleep", "600"], environment={**NO_CARDS, **access.env}, **options) as container:
         container.start()
         yield Inside(container)
 

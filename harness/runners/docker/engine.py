@@ -23,6 +23,7 @@ from harness.catalog.signatures import own_signatures
 from harness.domain.crew import stoppable
 from harness.domain.errors import HostError
 from harness.runners.docker.remote import Remote, Unreachable
+from harness.vendors.vendor import NO_CARDS
 
 OWNER_LABEL = "gpumatrix.owner"  # stands for the cache folder: what other users made is not ours to remove
 ENGINE_ERRORS = (DockerException, StoreError, requests.RequestException, urllib3.exceptions.HTTPError)
@@ -32,6 +33,7 @@ WALLS: dict[str, Any] = {
     "hostname": "localhost",
     "read_only": True,
     "cap_drop": ["ALL"],
+    "environment": NO_CARDS,
     "security_opt": ["no-new-privileges"],
 }
 WITHOUT_SELINUX = {"security_opt": ["no-new-privileges", "label=disable"]}  # it would refuse cards and mounts

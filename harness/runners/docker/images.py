@@ -11,7 +11,8 @@ from docker.errors import APIError, NotFound
 from docker.models.containers import Container
 
 from harness.builds.cache import SCRATCH, cache_folder, digest
-from harness.builds.recipe import COMPILE, PREFIX, Layer, Recipe, interpreter_layer
+from harness.builds.prerequisites import not_in_the_image
+from harness.builds.recipe import APT_LAYERS, COMPILE, LINKED, PREFIX, Layer, Recipe, interpreter_layer
 from harness.builds.sources import proxies
 from harness.domain.errors import GpumatrixError, HostError, StackError
 from harness.domain.execution import Log, plain
@@ -94,12 +95,18 @@ def _ensure_layer(
     with engine.lock(tag.partition(":")[2]):  # two builds of one layer would each store a copy
         if engine.image(tag):
             return
+        if recipe and layer.name == LINKED:
+            layer = recipe.completed(layer)
+            if not layer.prerequisites:
+                engine.client.api.tag(parent, *tag.split(":"))
+                return
         log.step(f"building the {layer.name} layer")
         folder = Path(afterwards.enter_context(tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH))))
         if recipe:
             recipe.stage(layer, folder)
         if layer.pins:
             settings = {"command": ["/bin/sh", "-c", COMPILE], "user": "root", "read_only": False}
+            settings["environment"] = {}  # a commit would keep them
             container = afterwards.enter_context(engine.container(parent, [], **settings))
             _commit_wheels(container, folder / layer.name, layer, tag, log)
             afterwards.enter_context(ThreadPoolExecutor(1)).submit(container.remove, v=True)  # frees its disk now
@@ -125,7 +132,7 @@ def _commit_wheels(container: Container, folder: Path, layer: Layer, tag: str, l
 
 def _build_layer(engine: Engine, folder: Path, layer: Layer, parent: str, tag: str, offline: bool, log: Log) -> None:
     dockerfile = f"FROM {parent}\nLABEL {engine.owned} {UNFINISHED}=yes\n{layer.instructions}LABEL {UNFINISHED}=no\n"
-    needs_network = layer.name in ("interpreter", "setup") and not offline
+    needs_network = layer.name in ("interpreter", *APT_LAYERS) and not offline
     context: Any = pack({"Dockerfile": dockerfile.encode(), **files_under(folder)})
     events = engine.client.api.build(
         fileobj=context,
@@ -155,6 +162,8 @@ def _failure(engine: Engine, layer: Layer, error: str, output: str, offline: boo
     if layer.name == "interpreter" and STEP_FAILED.search(error):
         fix = "Run without --offline." if offline else "Check the network, or use a base that has Python 3."
         return HostError("The base image has no Python, and apt-get could not add it.", fix)
+    if "lacking()" in error and STEP_FAILED.search(error) and not re.search(r"(?i)no space left", output):
+        return not_in_the_image(layer.prerequisites, output, offline)
     if layer.name != "setup" or not STEP_FAILED.search(error):
         return engine_error(f"Could not build the {layer.name} layer", error)
     step = output[max(output.rfind("\nStep "), output.rfind("\nSTEP "), 0) :].strip().splitlines()
@@ -162,8 +171,6 @@ def _failure(engine: Engine, layer: Layer, error: str, output: str, offline: boo
     cause = " ".join([f"{error.strip()}.", *said[-3:]])
     if re.search(NOT_THE_STACK, error + "\n".join(step)):
         return HostError(cause, "Run without --offline." if offline else "Check the network, the proxy and the disk.")
-    if "command -v g++" in error:
-        return HostError(f"Could not add a C++ compiler. {' '.join(said[-3:])}", "Use a base with g++ or with apt.")
     return StackError(cause, "Mend that `setup` line; it runs as root, under sh -e.")
 
 

@@ -40,6 +40,7 @@ from harness.runners.launch import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch,
 from harness.runners.ownership import owner
 from harness.runners.runner import Environment, Footprint, Process, Program, Share
 from harness.vendors import VENDORS, witness
+from harness.vendors.vendor import NO_CARDS
 
 VOLUME, WORK, WEIGHTS = "/gpumatrix", "/gpumatrix/work", "/weights"
 LOST = (255, -1)  # exit codes that the engine makes up
@@ -73,7 +74,7 @@ class DockerRunner:
     def _recipe(self, cell: Cell, compiler: bool, log: Log) -> tuple[Recipe, Base]:
         base = self.bases.for_cell(replace(cell, python_is_default=False), log)[1]  # `accept` has settled that
         wheelhouse = Wheelhouse(base.target, self.offline, log)
-        return make_recipe(cell, base.name, compiler, wheelhouse, base.lacks_python), base
+        return make_recipe(cell, base.name, compiler, wheelhouse, base.lacks_python, base.system), base
 
     def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
         if afresh:
@@ -159,7 +160,7 @@ class DockerRunner:
         own = {name: value for name, value in cell.settings.env.items() if not name.endswith("_VISIBLE_DEVICES")}
         refuse_dropped_request(self.engine, environment.id, list(cards))
         return {
-            "environment": {**CONTAINER_ENV, **own, **access.env, **more},
+            "environment": {**CONTAINER_ENV, **NO_CARDS, **own, **access.env, **more},
             "tmpfs": {"/tmp": "exec,mode=1777"},  # exec, for compiled kernels
             "shm_size": f"{len(cards)}g",
             "init": True,

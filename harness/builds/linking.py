@@ -1,0 +1,113 @@
+"""Which shared libraries installed packages need, and do not bring themselves.
+
+Wheels are full of optional plug-ins (for MPI, InfiniBand, FFmpeg) whose libraries are rightly absent. So a library
+counts only if torch is known to load it, or if none of a package's native code can load without it.
+"""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from harness.builds.binaries import Binary, DamagedBinary, read_binary
+
+LIBRARY = re.compile(r"\.so(\.\d+)*$")
+MODULE = re.compile(r"\.(cpython-[\w-]+|abi3t?)\.so$")
+NOT_AN_ENTRY = re.compile(r"\.libs/|/tests?/")  # what auditwheel has bundled, and test data
+# Every run loads these, at the import or later through dlopen.
+ALWAYS_LOADED = re.compile(
+    r"torch/_C\.|torch/lib/lib(torch_(global_deps|cuda|hip)|caffe2_nvrtc)|(nvidia/\w+|torch)/lib/libcudnn"
+    r"|triton/_C/libtriton\.|numpy/_?core/_multiarray_umath\."
+)
+GLIBC = re.compile(r"ld(-linux[\w-]*|64)\.so|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl)\.so\.\d")
+# These come with the card, and are absent from a build.
+OF_THE_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvidia-[\w-]+|nvcuvid|nvoptix|dxcore|musa)\.so")
+
+
+@dataclass(frozen=True)
+class Links:
+    """What some binaries load, directly or through one another."""
+
+    inside: frozenset[str]  # the names of the libraries that a package holds
+    outside: frozenset[str]  # and of those that the system must have
+
+
+class Site:
+    """A site-packages folder. Files are read only as they are needed."""
+
+    def __init__(self, folder: Path, machine: str, runs_here: bool) -> None:
+        """`runs_here`: a library that a binary's own search path leads to on this host is then found."""
+        self.folder, self.machine, self.runs_here = folder, machine, runs_here
+        self.packages = {
+            str(canonicalize_name(record.parent.name.partition("-")[0])): _libraries_in(record)
+            for record in sorted(folder.glob("*.dist-info/RECORD"))
+        }
+        self._read: dict[str, Binary | None] = {}
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        for file in (file for files in self.packages.values() for file in files):
+            self._by_stem[_stem(file)].append(file)
+
+    def links_of(self, package: str) -> Links:
+        """What the package cannot work without."""
+        files = self.packages.get(package, [])
+        always = self._follow([file for file in files if ALWAYS_LOADED.match(file)])
+        entries = [file for file in files if not NOT_AN_ENTRY.search(file)]
+        common: frozenset[str] | None = None
+        for file in [file for file in entries if MODULE.search(file)] or entries:
+            if self._binary(file):
+                outside = self._follow([file]).outside
+                common = outside if common is None else common & outside
+                if not common:
+                    break
+        return Links(always.inside, always.outside | (common or frozenset()))
+
+    def _follow(self, files: list[str]) -> Links:
+        inside, outside = set[str](), set[str]()
+        reached = [binary for file in files if (binary := self._binary(file))]
+        for binary in reached:  # it grows meanwhile
+            for name in (Path(needed).name for needed in binary.needed):
+                if name in inside or name in outside or GLIBC.match(name) or OF_THE_DRIVER.match(name):
+                    continue
+                provider = next(self._providers(name, binary), None)
+                (inside if provider else outside).add(name)
+                reached += [provider] if provider else []
+        folders = {folder for binary in reached for folder in binary.search_path} if self.runs_here else set()
+        found = {name for name in outside for folder in folders if _exists(folder / name)}
+        return Links(frozenset(inside), frozenset(outside - found))
+
+    def _providers(self, name: str, user: Binary) -> Iterator[Binary]:
+        """Anywhere in the folder, those on the search path first: packages preload one another's with ctypes."""
+        alike = self._by_stem.get(_stem(name), [])
+        for file in sorted(alike, key=lambda file: (self.folder / file).parent not in user.search_path):
+            if (binary := self._binary(file)) and name in (binary.path.name, binary.soname):
+                yield binary
+
+    def _binary(self, file: str) -> Binary | None:
+        if file not in self._read:
+            self._read[file] = None
+            with suppress(DamagedBinary, OSError):  # the import will tell, if the file matters
+                binary = read_binary(self.folder / file)
+                self._read[file] = binary if binary and binary.machine == self.machine else None
+        return self._read[file]
+
+
+def _libraries_in(record: Path) -> list[str]:
+    with suppress(OSError, csv.Error):
+        lines = (line for line in record.read_text("utf-8", "replace").splitlines() if ".so" in line)
+        return [row[0] for row in csv.reader(lines) if LIBRARY.search(row[0])]
+    return []
+
+
+def _stem(file: str) -> str:
+    return Path(file).name.partition(".so")[0]
+
+
+def _exists(path: Path) -> bool:
+    with suppress(OSError):  # a search path may name its builder's private folder
+        return path.exists()
+    return False
