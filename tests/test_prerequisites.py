@@ -20,13 +20,14 @@ from harness.builds.linking import Site
 from harness.builds.prerequisites import System, expected, lacking_here, library, not_in_the_image, required
 from harness.builds.recipe import LINKED, make_recipe
 from harness.builds.target import Target
+from harness.builds.uv import THIS_PYTHON
 from harness.builds.wheelhouse import Wheelhouse
 from harness.builds.wheels import resolve
 from harness.domain.cell import Cell, Device, Pinned, Settings, Stack
 from harness.domain.errors import HostError, StackError
 from harness.domain.execution import Log
 from harness.domain.progress import Progress
-from harness.runners.venv import THIS_PYTHON, VenvRunner
+from harness.runners.venv import VenvRunner
 
 pytestmark = pytest.mark.compiler
 CUDA, ROCM = Stack("3.11", "2.13.0", "cuda", "13.0"), Stack("3.11", "2.12.0", "rocm", "7.2")

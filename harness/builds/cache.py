@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # slow to import, and `plan` only reads the cache
 
 OURS = ".gpumatrix"  # marks a folder that we made: GPUMATRIX_CACHE may point at one that holds other things
 ENVIRONMENTS, SCRATCH, TOKENS = "environments", "scratch", "tokens"
-WHEELS, PINS, WEIGHTS, MODELS = "wheels", "pins", "weights", "models"
+WHEELS, BYTECODE, PINS, WEIGHTS, MODELS = "wheels", "bytecode", "pins", "weights", "models"
 LOCKS, ADDRESSES, SITES, JOBS = "locks", "addresses", "sites", "jobs"
 
 

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from harness.builds.bytecode import NEVER_IMPORTED, add_bytecode
 from harness.builds.cache import SCRATCH, cache_folder
 from harness.builds.linking import Site
 from harness.builds.prerequisites import UNKNOWN, Prerequisite, System, asking, expected, for_compiling, required
 from harness.builds.sources import certificates
 from harness.builds.space import names_of
+from harness.builds.uv import find_python
 from harness.builds.wheelhouse import Pins, Wheelhouse
 from harness.builds.wheels import LIBRARIES, resolve
 from harness.domain.cell import IMAGE_NAME, Cell
@@ -21,8 +23,8 @@ from harness.domain.errors import InputError
 
 PREFIX = "/opt/venv"
 PYTHON = f"{PREFIX}/bin/python"
-# Checks run on a read-only root, so bytecode is made in the build. Some wheels hold files for other Pythons.
-COMPILE = f"python -m compileall -qq -j 0 -x '/(tests|testing/_internal|pip|setuptools)/' {PREFIX}/lib || true"
+# For exported Dockerfiles, and hosts without the cell's Python. Some wheels hold files for other Pythons.
+COMPILE = f"python -m compileall -qq -j 0 -x '{NEVER_IMPORTED}' {PREFIX}/lib || true"
 LINKED = "linked"  # the layer whose instructions are known only once the wheels are unpacked
 APT_LAYERS = ("system", "setup", LINKED)
 LEFT_OUT = (
@@ -99,6 +101,14 @@ class Recipe:
             shutil.move(site / "bin", root / "bin")
             for script in (root / "bin").iterdir():
                 _repoint(script)
+
+    def compile_on_host(self, layer: Layer, context: Path) -> bool:
+        """Do a staged layer's COMPILE step here, and return whether this host has the Python for it."""
+        version = self.wheelhouse.target.python
+        if python := find_python(version, self.wheelhouse.log):
+            site = f"lib/python{version}/site-packages"
+            add_bytecode(context / layer.name / site, f"{PREFIX}/{site}", python)
+        return bool(python)
 
 
 def _leave_out(site: Path) -> None:

@@ -1,6 +1,8 @@
 """Calls to uv."""
 
+import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from harness.builds.cache import WHEELS, cache_folder
 from harness.builds.sources import Sources
 from harness.domain.crew import stoppable
 from harness.domain.execution import Log
+
+THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 
 class UvError(Exception):
@@ -52,3 +56,14 @@ def uv(*arguments: str, sources: Sources, offline: bool, log: Log, stdin: str = 
             raise UvError("".join(remarks))
         output.seek(0)
         return output.read().decode(errors="replace")
+
+
+def find_python(version: str, log: Log) -> str | None:
+    """An interpreter of that X.Y on this host. Nothing is downloaded."""
+    if version == THIS_PYTHON:
+        return str(Path(sys.executable).resolve())
+    try:
+        found = uv("python", "find", "--system", version, sources=Sources(dict(os.environ)), offline=True, log=log)
+    except UvError:
+        return None
+    return found.strip()

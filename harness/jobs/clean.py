@@ -4,7 +4,19 @@ import shutil
 import stat
 from pathlib import Path
 
-from harness.builds.cache import ENVIRONMENTS, MODELS, OURS, PINS, SCRATCH, SITES, TOKENS, WEIGHTS, WHEELS, cache_root
+from harness.builds.cache import (
+    BYTECODE,
+    ENVIRONMENTS,
+    MODELS,
+    OURS,
+    PINS,
+    SCRATCH,
+    SITES,
+    TOKENS,
+    WEIGHTS,
+    WHEELS,
+    cache_root,
+)
 from harness.builds.in_use import cache_if_idle
 from harness.domain.errors import HostError
 from harness.domain.options import Options
@@ -46,7 +58,13 @@ def _clean_here(dry_run: bool, progress: Progress) -> list[str]:
 
 def _clean_cache(downloads: bool, dry_run: bool) -> list[str]:
     removed = []
-    for name in (ENVIRONMENTS, SCRATCH, TOKENS, SITES, *((WHEELS, PINS, WEIGHTS, MODELS) if downloads else ())):
+    for name in (
+        ENVIRONMENTS,
+        SCRATCH,
+        TOKENS,
+        SITES,
+        *((WHEELS, BYTECODE, PINS, WEIGHTS, MODELS) if downloads else ()),
+    ):
         folder = cache_root() / name
         if (folder / OURS).exists() and len(list(folder.iterdir())) > 1:
             removed.append(f"folder {folder}")

@@ -13,12 +13,12 @@ from harness.advice.checkup import drivers, software
 from harness.builds.cache import cache_root
 from harness.builds.linking import Site
 from harness.builds.prerequisites import expected, lacking_here, required
+from harness.builds.uv import THIS_PYTHON
 from harness.catalog.cards import architecture_of
 from harness.domain.checkup import Checkup, EngineFacts, FoundDevice, InstalledTorch, Problem
 from harness.domain.host import Card
 from harness.runners.docker.survey import survey
 from harness.runners.installed import users_torch
-from harness.runners.venv import THIS_PYTHON
 from harness.vendors import MAKERS, VENDORS
 from harness.vendors.bus import adapters, is_wsl
 

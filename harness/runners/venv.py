@@ -11,7 +11,7 @@ from harness.builds.cache import ENVIRONMENTS, cache_folder, digest, lock
 from harness.builds.sources import Sources, host_sources
 from harness.builds.space import names_of, wheel_needs
 from harness.builds.target import Target
-from harness.builds.uv import UvError, uv
+from harness.builds.uv import THIS_PYTHON, UvError, find_python, uv
 from harness.builds.wheelhouse import Wheelhouse
 from harness.builds.wheels import Wheels, resolve, with_hashes
 from harness.domain.cell import Cell, Pinned
@@ -22,7 +22,6 @@ from harness.runners.local import refuse_settings
 from harness.runners.on_host import OnHost, disturbed
 from harness.runners.runner import Environment, Footprint
 
-THIS_PYTHON = "{}.{}".format(*sys.version_info)
 FOREIGN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")  # these would let the host's packages in
 PYTHON = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
 
@@ -59,13 +58,13 @@ class VenvRunner(OnHost):
                 "The venv runner cannot honour MUSA: only Moore Threads' own build of torch will do.",
                 "Name their image in `base` and use --runner docker, or use --runner current where it is installed.",
             )
-        if cell.python_is_default and not self._find_python(cell.stack.python, log):
+        if cell.python_is_default and not find_python(cell.stack.python, log):
             return replace(cell, stack=replace(cell.stack, python=THIS_PYTHON))
         return cell
 
     def target(self, cell: Cell, log: Log) -> Target:
         version = cell.stack.python
-        return Target.on_host(version, self._find_python(version, log) or self._download_python(version, log))
+        return Target.on_host(version, find_python(version, log) or self._download_python(version, log))
 
     def _resolved(self, cell: Cell, log: Log, afresh: bool = False) -> tuple[str, Wheelhouse, Wheels]:
         """The environment's name first."""
@@ -134,14 +133,6 @@ class VenvRunner(OnHost):
 
     def _uv(self, log: Log, *arguments: str) -> str:
         return uv(*arguments, sources=Sources(dict(os.environ)), offline=self.offline, log=log).strip()
-
-    def _find_python(self, version: str, log: Log) -> str | None:
-        if version == THIS_PYTHON:
-            return str(Path(sys.executable).resolve())
-        try:
-            return self._uv(log, "python", "find", "--system", version)
-        except UvError:
-            return None
 
     def _download_python(self, version: str, log: Log) -> str:
         log.step(f"downloading Python {version}")

@@ -22,6 +22,7 @@ from harness.builds.cache import cache_root, digest, lock
 from harness.catalog.signatures import own_signatures
 from harness.domain.crew import stoppable
 from harness.domain.errors import HostError
+from harness.runners.docker.patience import wait_while_alive
 from harness.runners.docker.remote import Remote, Unreachable
 from harness.vendors.vendor import NO_CARDS
 
@@ -90,7 +91,7 @@ class Engine:
         self.machine = str(about.get("Arch"))
         parts = {part.get("Name"): part.get("Version") for part in about.get("Components") or ()}
         self.podman: str | None = parts.get("Podman Engine")  # its version
-        self.client.api.timeout = 600  # copying gigabytes is silent for long
+        wait_while_alive(self.client.api, self.answers)
         self.labels = {OWNER_LABEL: digest(str(cache_root()))}
         self.owned = f"{OWNER_LABEL}={self.labels[OWNER_LABEL]}"
 

@@ -104,23 +104,23 @@ def _ensure_layer(
         folder = Path(afterwards.enter_context(tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH))))
         if recipe:
             recipe.stage(layer, folder)
-        if layer.pins:
+        if recipe and layer.pins:
+            log.progress.detail("compiling bytecode")
+            compiles = COMPILE in layer.instructions and not recipe.compile_on_host(layer, folder)
             settings = {"command": ["/bin/sh", "-c", COMPILE], "user": "root", "read_only": False}
             settings["environment"] = {}  # a commit would keep them
             container = afterwards.enter_context(engine.container(parent, [], **settings))
-            _commit_wheels(container, folder / layer.name, layer, tag, log)
+            _commit_wheels(container, folder / layer.name, layer, tag, compiles, log)
             afterwards.enter_context(ThreadPoolExecutor(1)).submit(container.remove, v=True)  # frees its disk now
         else:
             _build_layer(engine, folder, layer, parent, tag, offline, log)
 
 
-def _commit_wheels(container: Container, folder: Path, layer: Layer, tag: str, log: Log) -> None:
+def _commit_wheels(container: Container, folder: Path, layer: Layer, tag: str, compiles: bool, log: Log) -> None:
     """What the layer's COPY and RUN say. A builder would first copy all of it to a context, and hash it twice."""
     files = files_under(folder)
-    sources = {name: files.pop(name) for name in list(files) if name.endswith(".py")}
-    container.put_archive(PREFIX, pack(sources))
-    compiles = COMPILE in layer.instructions
     if compiles:
+        container.put_archive(PREFIX, pack({name: files.pop(name) for name in list(files) if name.endswith(".py")}))
         container.start()  # while the libraries arrive
     log.progress.detail("copying")
     container.put_archive(PREFIX, pack(files))
