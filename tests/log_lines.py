@@ -20,6 +20,7 @@ SAMPLES = {
     "ptx-too-new": ("CUDA error: the provided PTX was compiled with an unsupported toolchain.", "Update the driver"),
     "stub-library": ("Error 34: CUDA driver is a stub library", "stubs"),
     "kfd-permission": ("Unable to open /dev/kfd read-write: Permission denied", "usermod -aG render"),
+    "nvidia-permission": ("Failed to initialize NVML: Insufficient Permissions", "usermod -aG video"),
     "no-kfd": ('adding custom device "/dev/kfd": no such file or directory', "modprobe amdgpu"),
     "pcie-atomics": ("kfd kfd: amdgpu: skipped device 1002:67df, PCI rejects atomics", "slot"),
     "musa-skew": ("ImportError: /usr/local/musa/lib/libmudnn.so.2: undefined symbol: muThing", "one release"),

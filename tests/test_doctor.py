@@ -9,7 +9,6 @@ import pytest
 from support import gpumatrix, put_tool, write
 
 import harness
-from harness.advice.checkup import drivers
 from harness.builds.prerequisites import lacking_here
 from harness.domain.checkup import EngineFacts
 from harness.jobs import doctor as job
@@ -128,8 +127,21 @@ def test_a_leftover_nvidia_smi_blocks_only_where_there_is_a_card():
 
 
 def test_a_complaint_that_no_signature_knows_is_still_shown():
-    put_tool("bin", "nvidia-smi", "echo 'Failed to initialize NVML: Insufficient Permissions'; exit 4")
-    assert "/dev/nvidia" in only_problem(blocks=True)
+    put_tool("bin", "nvidia-smi", "echo 'Failed to initialize NVML: Timeout'; exit 4")
+    assert "dmesg" in only_problem(blocks=False)
+
+
+def test_a_card_in_mig_mode_without_an_instance():
+    geforce("NVIDIA A30", capability="8.0, Enabled")
+    assert "-mig 0" in only_problem(blocks=True)
+
+
+def test_closed_files_are_named_where_they_keep_a_vendors_tool_from_listing_its_card(monkeypatch):
+    monkeypatch.setattr(vendor.os, "access", lambda *_: False)
+    write("dev/dri/renderD128", "")  # another maker's
+    assert harness.doctor().findings == []
+    write("dev/mtgpu.0", "")
+    assert "may not open /dev/mtgpu.0 or /dev/dri/renderD128" in only_problem(blocks=True)
 
 
 def test_a_driver_too_old_for_any_stack():
@@ -148,9 +160,9 @@ def test_no_access_to_kfd(monkeypatch):
     assert harness.doctor().findings == []
     real = os.access
     monkeypatch.setattr(
-        drivers.os, "access", lambda path, mode: real(path, mode) and Path(path).name != "kfd"
+        vendor.os, "access", lambda path, mode: real(path, mode) and Path(path).name != "kfd"
     )  # root may
-    assert "usermod -aG" in only_problem(blocks=True)
+    assert "may not open /dev/kfd. Run `sudo " in only_problem(blocks=True)
     assert harness.doctor().device_files == {"/dev/kfd": False, "/dev/dri/renderD128": True}
     Path("dev/kfd").unlink()
     assert "--device /dev/kfd" in only_problem(blocks=True)

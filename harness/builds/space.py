@@ -17,9 +17,13 @@ from harness.builds.cache import WHEELS, cache_folder, lock
 from harness.builds.wheelhouse import Pins, Wheelhouse
 
 UNPACKED = 1.8  # over the download, for the wheels of torch 2.8.0 with CUDA 12.8
+UNPACKED_ROCM = 3  # its code for a dozen targets compresses better
 # Unpacked bytes where the index gives no size, as PyTorch's does not. On the low side, since they can refuse a build.
 TYPICAL = {
-    r"torch .*rocm": 4e9,
+    r"torch .*rocm5": 7e9,
+    r"torch .*rocm(6|7\.\d\b)": 13e9,  # as reported for 2.3.1+rocm6.0. From ROCm 7.14 the libraries come apart
+    r"rocm-sdk-(core|libraries)": 1e9,
+    r"rocm-sdk-device": 0.3e9,
     r"torch .*cpu": 0.6e9,
     r"torch ": 1e9,
     r"nvidia-(cudnn|cublas)": 0.6e9,
@@ -35,6 +39,11 @@ class Need:
     folder: Path
     size_bytes: float
     passing_bytes: float = 0  # besides, while it is being made
+
+
+def layer_need(tag: str, size_bytes: float, folder: Path, on_containerd: bool) -> Need:
+    """Until a layer is stored, its container holds it too. containerd's store keeps a compressed copy beside it."""
+    return Need(tag, folder, size_bytes + (size_bytes / UNPACKED_ROCM if on_containerd else 0), size_bytes)
 
 
 def names_of(pins: Pins) -> list[str]:
@@ -84,7 +93,7 @@ def _expected(name: str, file: dict[str, Any]) -> float:
     address = urlsplit(file.get("url", ""))
     path = Path(url2pathname(address.path))
     if size := file.get("size") or (address.scheme == "file" and path.is_file() and path.stat().st_size):
-        return UNPACKED * int(size)
+        return (UNPACKED_ROCM if "rocm" in name else UNPACKED) * int(size)
     return next((size for pattern, size in TYPICAL.items() if re.match(pattern, name)), 0)
 
 

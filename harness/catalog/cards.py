@@ -25,6 +25,8 @@ BRANDS = {
 # These make another product, not another packaging: a result for the RTX 4070 Ti says nothing of the RTX 4070.
 LAPTOP_MARKS = {"laptop", "mobile", "max"}  # Max-Q
 MODEL_MARKS = {"ti", "super", "xt", "xtx", "gre", "d", "ada", "blackwell", *LAPTOP_MARKS}
+# These start the name of a part of a card: `MIG 1g.5gb` for NVIDIA, and the mode of a partitioned AMD Instinct.
+PARTITION_MARKS = ("mig", "dpx", "tpx", "qpx", "cpx")
 SERIES = ("rtx", "gtx", "rx", "mtt", "quadro", "pro", "ai pro", "jetson")  # what people leave out: 3090 Ti, S80
 VENDOR_HINTS: dict[VendorName, str] = {
     "nvidia": r"nvidia|geforce|tesla|quadro|titan|rtx|gtx|jetson|(sm|compute)_?\d",
@@ -83,6 +85,11 @@ def is_integrated(vendor: VendorName, architecture: str) -> bool:
     return architecture in read_data("cards.yaml")[vendor].get("integrated", ())
 
 
+def _card_and_partition(name: str) -> tuple[str, tuple[str, ...]]:
+    found = re.search(rf"(?i)[\s_-]({'|'.join(PARTITION_MARKS)})(?![a-z\d])", name)
+    return (name[: found.start()], _words(name[found.start() :])) if found else (name, ())
+
+
 def _hinted_vendor(name: str) -> VendorName | None:
     return next((vendor for vendor, hint in VENDOR_HINTS.items() if re.search(rf"(?i)\b({hint})", name)), None)
 
@@ -108,6 +115,7 @@ def canonical_name(name: str) -> str:
 @cache
 def models_of(name: str) -> tuple[KnownCard, ...]:
     """The card itself, else the models of a family (H100), else the card that a longer name holds (A100 80GB)."""
+    name = _card_and_partition(name)[0]
     words, vendor = _words(_reported_as().get(_words(name), name)), _hinted_vendor(name)
     cards = {key: card for key, card in _cards().items() if vendor in (None, card.vendor)}
     if words in cards:
@@ -155,7 +163,13 @@ def similar_names(name: str) -> list[str]:
 
 
 def names_card(wanted: str, found: str, architecture: str | None = None) -> bool:
-    """Whether the name `wanted` stands for the card called `found`, of that architecture."""
+    """Whether the name `wanted` stands for the card called `found`, of that architecture.
+
+    A whole card's name never stands for a part of it. `A100 MIG` stands for any of its instances.
+    """
+    (wanted, wanted_part), (found, found_part) = _card_and_partition(wanted), _card_and_partition(found)
+    if wanted_part not in (found_part, found_part[:1]):
+        return False
     asked, seen = _words(wanted), _words(found)
     if seen in _reported_as() and asked == _words(_reported_as()[seen]):
         return True

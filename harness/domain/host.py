@@ -24,6 +24,8 @@ class Card:
     integrated: bool = False
     groups: tuple[str, ...] = ()  # that own its device files, if it is another host's
     is_remote: bool = False  # this machine's sensors then say nothing of it
+    instance_of: str | None = None  # for a MIG instance, the UUID of its card. It has that card's `index` too
+    lacks_instances: bool = False  # it is in MIG mode and has none, so nothing can run on it
 
     @property
     def fingerprint(self) -> str:
@@ -55,3 +57,4 @@ class PassThrough:
     groups: tuple[str, ...] = ()
     runtime: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
+    selects_inside: bool = False  # it may get other cards too, so it needs the vendor's `select` as a host does

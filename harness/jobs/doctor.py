@@ -31,6 +31,7 @@ def doctor() -> Checkup:
     problems = [
         *drivers.missing_drivers(cards, plugged),
         *drivers.permissions(cards),
+        *drivers.unusable_mig(cards),
         *drivers.surroundings(cards),
         *software.without_a_stack(cards),
         *software.engine(engine, cards),
@@ -48,7 +49,7 @@ def doctor() -> Checkup:
         system=f"{platform.system()} {platform.release()}{' (WSL2)' * is_wsl()}, {platform.machine()}",
         devices=devices,
         engine=engine,
-        device_files={file: drivers.can_open(file) for file in drivers.device_files(cards)},
+        device_files=drivers.device_files(cards),
         free_gigabytes=free,
         torch=torch[0] if torch else None,
         findings=sorted(dict.fromkeys(problems), key=lambda problem: not problem.blocks),

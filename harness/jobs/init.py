@@ -43,7 +43,7 @@ def init(file: Path | str = DEFAULT_FILE) -> Path:
 def _matrix(cards: list[Card]) -> str:
     gpus = [card for card in cards if card.vendor != "cpu"]
     wanted = [card for card in gpus if not card.integrated] or gpus
-    counts = Counter(canonical_name(card.name) for card in wanted)
+    counts = Counter(canonical_name(card.name) for card in wanted if not card.instance_of)
     text = HEADER
     for name, card in {canonical_name(card.name): card for card in wanted}.items():
         text += _entry(name, card)

@@ -20,7 +20,7 @@ from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
 from harness.domain.files import open_plain
 from harness.domain.host import Card
 from harness.runners.launch import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch
-from harness.vendors import VENDORS
+from harness.vendors import VENDORS, refuse_closed_files, refuse_without_instances
 
 # Exported in a shell, these would change a cell's answer without showing in its result.
 STEERING = (
@@ -49,7 +49,10 @@ def refuse_settings(runner: str, cell: Cell, *names: str) -> None:
 
 def cell_variables(inherited: Mapping[str, str], cell: Cell, cards: Sequence[Card], log: Log) -> dict[str, str]:
     own = cell.settings.env
-    selection = VENDORS[cards[0].vendor].select(cards, own) if cards else {}
+    if cards:
+        refuse_without_instances(cards)
+        refuse_closed_files(cards[0].vendor, cards)
+    selection = VENDORS[cards[0].vendor].select(cards, own, cell.stack.torch) if cards else {}
     unrecorded = sorted(name for name in inherited if name.startswith(STEERING) and name not in (*own, "TORCH_HOME"))
     if unrecorded:
         log.remark(f"Not passed on: {', '.join(unrecorded)}. Set them under `env`, so that the result records them.")

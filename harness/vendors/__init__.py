@@ -1,10 +1,14 @@
 """One module per vendor: finding its cards without torch, and handing one to a run."""
 
+from collections.abc import Sequence
+
 from harness.catalog.cards import names_card
 from harness.domain.cell import Device, VendorName
+from harness.domain.errors import HostError
 from harness.domain.host import Card
 from harness.vendors import amd, cpu, musa, nvidia
-from harness.vendors.vendor import Vendor
+from harness.vendors.access import closed_files, closed_to_this_user
+from harness.vendors.vendor import HERE, Vendor
 
 VENDORS: dict[VendorName, Vendor] = {"cpu": cpu.VENDOR, "nvidia": nvidia.VENDOR, "amd": amd.VENDOR, "musa": musa.VENDOR}
 MAKERS = {name: vendor.maker for name, vendor in VENDORS.items() if vendor.maker}
@@ -23,4 +27,21 @@ def cards_for(device: Device, cards: list[Card]) -> list[Card]:
         and names_card(device.name, card.name, card.architecture)
         and (None in (device.architecture, card.architecture) or device.architecture == card.architecture)
     ]
-    return sorted(fitting, key=lambda card: not names_card(card.name, device.name))
+    return sorted(fitting, key=lambda card: (card.lacks_instances, not names_card(card.name, device.name)))
+
+
+def refuse_without_instances(cards: Sequence[Card]) -> None:
+    for card in cards:
+        if card.lacks_instances:
+            raise HostError(
+                f"{card.name} is in MIG mode and shows no instance, so CUDA finds no device on it.",
+                f"Turn MIG off with `sudo nvidia-smi -i {card.index} -mig 0`, or make an instance with "
+                f"`sudo nvidia-smi mig -i {card.index} -cgi PROFILE -C`; `nvidia-smi mig -lgip` lists the profiles.",
+            )
+
+
+def refuse_closed_files(name: VendorName, cards: Sequence[Card]) -> None:
+    """For a process of this user's. Without `cards`: closed files may be why the vendor's tool lists none."""
+    patterns = VENDORS[name].device_files(cards)
+    if patterns and HERE.device_files(patterns[0]) and (closed := closed_files(HERE, patterns)):
+        raise closed_to_this_user(closed)

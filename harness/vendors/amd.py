@@ -2,14 +2,16 @@
 
 import json
 import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from harness.catalog.cards import architecture_of, is_integrated
+from harness.catalog.cards import PARTITION_MARKS, architecture_of, is_integrated
 from harness.domain.errors import HostError
 from harness.domain.host import Card, PassThrough, Reading, Usage, this_system
+from harness.vendors.access import groups_of
 from harness.vendors.bus import adapters
 from harness.vendors.vendor import HERE, FromInside, Machine, Maker, Vendor, hottest, on_host, read, tool_output
 
@@ -26,9 +28,8 @@ def card(index: int, name: str, target: str, machine: Machine = HERE) -> Card:
     return Card("amd", name, index, target, driver, integrated=is_integrated("amd", target))
 
 
-def marketing_name(render_minor: str, machine: Machine) -> str:
-    """The table is this machine's, also for another's card: a container has none."""
-    device = f"/sys/class/drm/renderD{render_minor}/device"
+def marketing_name(device: str, machine: Machine) -> str:
+    """Of the card with this folder in sysfs. The table is this machine's, also for another's: a container has none."""
     number, revision = (machine.read(f"{device}/{name}").removeprefix("0x") for name in ("device", "revision"))
     table = read(on_host("opt/amdgpu/share/libdrm/amdgpu.ids")) or read(on_host("usr/share/libdrm/amdgpu.ids"))
     row = re.search(rf"(?im)^{re.escape(number)},\s*{re.escape(revision)},\s*(.+)$", table) if number else None
@@ -36,17 +37,38 @@ def marketing_name(render_minor: str, machine: Machine) -> str:
 
 
 def from_kfd(machine: Machine = HERE) -> list[Card]:
+    """The keys are those of `node_show` in Linux's drivers/gpu/drm/amd/amdkfd/kfd_topology.c."""
     cards: list[Card] = []
     for node in sorted(int(name) for name in machine.names(NODES) if name.isdigit()):
-        values = dict(re.findall(r"(\w+) (\d+)", machine.read(f"{NODES}/{node}/properties")))
-        version, minor = int(values.get("gfx_target_version", 0)), values.get("drm_render_minor")
+        lines = re.findall(r"(\w+) (\d+)", machine.read(f"{NODES}/{node}/properties"))
+        values = defaultdict(int, {name: int(value) for name, value in lines})
+        version, minor, place = values["gfx_target_version"], values["drm_render_minor"], values["location_id"]
         if version and minor:
             target = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
-            unique = int(values.get("unique_id", 0))
-            found = card(len(cards), marketing_name(minor, machine), target, machine)
-            uuid = f"GPU-{unique:016x}" if unique else None
-            cards.append(replace(found, render_node=f"/dev/dri/renderD{minor}", uuid=uuid))
-    return cards
+            # The partitions of an MI300 have render nodes of their own, and share the card's place on the bus.
+            on_bus = f"/sys/bus/pci/devices/{values['domain']:04x}:{place >> 8 & 255:02x}:{place >> 3 & 31:02x}.0"
+            mode = machine.read(f"{on_bus}/current_compute_partition")
+            is_partition = mode.lower() in PARTITION_MARKS
+            device = on_bus if is_partition else f"/sys/class/drm/renderD{minor}/device"
+            found = card(len(cards), marketing_name(device, machine), target, machine)
+            name = f"{found.name} {mode}" if is_partition else found.name
+            uuid = f"GPU-{values['unique_id']:016x}" if values["unique_id"] else None
+            cards.append(replace(found, name=name, render_node=f"/dev/dri/renderD{minor}", uuid=uuid))
+    return _as_rocr_counts(cards, machine)
+
+
+def _as_rocr_counts(cards: list[Card], machine: Machine) -> list[Card]:
+    """ROCr passes by a card whose render node it cannot open (libhsakmt's topology.c), so those come last.
+
+    It takes no UUID that fits several cards (amd_filter_device.cpp), as that of partitions does on older kernels.
+    """
+    opens = {file.path: file.can_open for file in machine.device_files("/dev/dri/renderD*")} if cards else {}
+    present = [found for found in cards if found.render_node in opens] or cards
+    uuids = Counter(found.uuid for found in cards)
+    return [
+        replace(found, index=index, uuid=found.uuid if uuids[found.uuid] == 1 else None)
+        for index, found in enumerate(sorted(present, key=lambda found: not opens.get(str(found.render_node))))
+    ]
 
 
 def from_amd_smi() -> list[tuple[str, str]]:
@@ -108,15 +130,12 @@ def listed() -> list[Card]:
     return cards
 
 
-def inside(machine: Machine) -> list[Card]:
-    return [
-        replace(found, groups=tuple(machine.output("stat", "-c", "%g", "/dev/kfd", str(found.render_node)).split()))
-        for found in from_kfd(machine)
-    ]
+def device_files(cards: Sequence[Card]) -> tuple[str, ...]:
+    return "/dev/kfd", *(card.render_node or "/dev/dri/renderD*" for card in cards)
 
 
 def pass_through(cards: Sequence[Card]) -> PassThrough:
-    files = ("/dev/kfd", *(card.render_node or "/dev/dri/renderD*" for card in cards))
+    files = device_files(cards)
     if cards[0].is_remote:
         return PassThrough(device_files=files, groups=tuple(sorted({one for card in cards for one in card.groups})))
     missing = [file for file in files if not on_host(file).exists()]
@@ -125,16 +144,17 @@ def pass_through(cards: Sequence[Card]) -> PassThrough:
             f"{cards[0].name} cannot be passed to a container: {missing[0]} was not found.",
             "Load the amdgpu kernel driver. Under WSL2, which has no /dev/kfd, use --runner venv.",
         )
-    # By number: the image may have no group called render.
-    groups = sorted({str(on_host(file).stat().st_gid) for file in files})
-    return PassThrough(device_files=files, groups=tuple(groups))
+    return PassThrough(device_files=files, groups=groups_of(HERE, files))
 
 
-def select(cards: Sequence[Card], env: Mapping[str, str]) -> dict[str, str | None]:
+def select(cards: Sequence[Card], env: Mapping[str, str], _torch: str = "") -> dict[str, str | None]:
     chosen = ",".join(card.uuid or str(card.index) for card in cards)
     if this_system() == "windows":  # our numbers are a guess there, so the cell may correct them
         return {"HIP_VISIBLE_DEVICES": env.get("HIP_VISIBLE_DEVICES", chosen), "CUDA_VISIBLE_DEVICES": None}
-    return {"ROCR_VISIBLE_DEVICES": chosen, "HIP_VISIBLE_DEVICES": None, "CUDA_VISIBLE_DEVICES": None}
+    # HIP counts what ROCr leaves. With amdsmi installed, torch 2.4 and 2.5 read only HIP's list, and would otherwise
+    # count every card (`_parse_visible_devices` in torch/cuda/__init__.py).
+    left = ",".join(map(str, range(len(cards))))
+    return {"ROCR_VISIBLE_DEVICES": chosen, "HIP_VISIBLE_DEVICES": left, "CUDA_VISIBLE_DEVICES": None}
 
 
 def witness(card: Card, env: Mapping[str, str]) -> dict[str, str | None]:
@@ -159,7 +179,7 @@ def usage(card: Card) -> Usage:
     return Usage(int(percent) / 100 if percent.isdigit() else None)
 
 
-FROM_INSIDE = FromInside(PassThrough(device_files=("/dev/kfd", "/dev/dri")), inside, "/sys/class/kfd")
+FROM_INSIDE = FromInside(PassThrough(device_files=("/dev/kfd", "/dev/dri")), from_kfd, "/sys/class/kfd")
 MAKER = Maker(
     pci_id="1002",
     module="amdgpu",
@@ -168,4 +188,17 @@ MAKER = Maker(
     unreached="In a container, pass `--device /dev/kfd --device /dev/dri`. On a host, see `sudo dmesg | grep -i kfd`.",
     under_wsl="Install ROCm for WSL (librocdxg and rocminfo); before ROCm 7.13, `export HSA_ENABLE_DXG_DETECTION=1`.",
 )
-VENDOR = Vendor("AMD", "rocm", listed, HIDDEN_BY, pass_through, select, witness, sense, usage, FROM_INSIDE, MAKER)
+VENDOR = Vendor(
+    label="AMD",
+    toolkit="rocm",
+    listed=listed,
+    hidden_by=HIDDEN_BY,
+    pass_through=pass_through,
+    select=select,
+    witness=witness,
+    sense=sense,
+    usage=usage,
+    from_inside=FROM_INSIDE,
+    maker=MAKER,
+    device_files=device_files,
+)

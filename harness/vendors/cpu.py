@@ -24,7 +24,7 @@ VENDOR = Vendor(
     listed=lambda: [Card("cpu", "cpu")],
     hidden_by=(),
     pass_through=lambda _: PassThrough(),
-    select=lambda _cards, _env: {"CUDA_VISIBLE_DEVICES": "-1"},
+    select=lambda _cards, _env, _torch="": {"CUDA_VISIBLE_DEVICES": "-1"},
     witness=lambda _card, _env: {},
     sense=sense,
 )

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from harness.domain.host import Card, PassThrough, Reading
+from harness.vendors.access import groups_of
 from harness.vendors.vendor import HERE, FromInside, Machine, Maker, Vendor, tool_output
+
+# A user outside the render group sees no card, says the FAQ of torch_musa's developer guide.
+DEVICE_FILES = ("/dev/mtgpu.*", "/dev/dri/renderD*")
 
 
 def from_json(machine: Machine = HERE) -> list[Card]:
@@ -28,8 +32,12 @@ def listed(machine: Machine = HERE) -> list[Card]:
     return from_json(machine) or from_table(machine)
 
 
-def access(chosen: str) -> PassThrough:
-    return PassThrough(runtime="mthreads", env={"MTHREADS_VISIBLE_DEVICES": chosen})
+def access(chosen: str, groups: tuple[str, ...] = ()) -> PassThrough:
+    return PassThrough(runtime="mthreads", groups=groups, env={"MTHREADS_VISIBLE_DEVICES": chosen})
+
+
+def pass_through(cards: Sequence[Card]) -> PassThrough:
+    return access(numbers(cards), cards[0].groups if cards[0].is_remote else groups_of(HERE, DEVICE_FILES))
 
 
 def numbers(cards: Sequence[Card]) -> str:
@@ -55,10 +63,11 @@ VENDOR = Vendor(
     toolkit="musa",
     listed=listed,
     hidden_by=(("MUSA_VISIBLE_DEVICES",),),
-    pass_through=lambda cards: access(numbers(cards)),
-    select=lambda cards, _env: {"MUSA_VISIBLE_DEVICES": numbers(cards)},
+    pass_through=pass_through,
+    select=lambda cards, _env, _torch="": {"MUSA_VISIBLE_DEVICES": numbers(cards)},
     witness=lambda card, _env: {"name": card.name},
     sense=sense,
     from_inside=FromInside(access("all"), listed, "/sys/module/mtgpu"),
     maker=MAKER,
+    device_files=lambda _: DEVICE_FILES,
 )

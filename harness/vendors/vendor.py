@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from harness.domain.cell import Toolkit
 from harness.domain.host import Card, PassThrough, Reading, Usage
@@ -14,6 +15,18 @@ from harness.domain.host import Card, PassThrough, Reading, Usage
 ROOT = Path("/")
 # An image may ask for every card, and gets them where the vendor's runtime is the engine's default.
 NO_CARDS = {"NVIDIA_VISIBLE_DEVICES": "void", "MTHREADS_VISIBLE_DEVICES": ""}
+
+
+@dataclass(frozen=True)
+class DeviceFile:
+    path: str
+    group: int
+    mode: int
+    can_open: bool  # by whoever asked
+
+    @property
+    def is_public(self) -> bool:
+        return self.mode & 0o006 == 0o006
 
 
 class Machine:
@@ -30,6 +43,14 @@ class Machine:
 
     def kernel(self) -> str:
         return platform.release()
+
+    def device_files(self, *patterns: str) -> list[DeviceFile]:
+        files = []
+        for path in (path for pattern in patterns for path in sorted(ROOT.glob(pattern.lstrip("/")))):
+            with suppress(OSError):
+                status, name = path.stat(), f"/{path.relative_to(ROOT).as_posix()}"
+                files.append(DeviceFile(name, status.st_gid, status.st_mode, os.access(path, os.R_OK | os.W_OK)))
+        return files
 
 
 HERE = Machine()
@@ -56,6 +77,11 @@ class Maker:
     under_wsl: str  # and for that under WSL2
 
 
+class Select(Protocol):
+    def __call__(self, cards: Sequence[Card], env: Mapping[str, str], torch: str = "", /) -> Mapping[str, str | None]:
+        """The variables that leave a process only these cards, given the cell's `env` and torch. None unsets one."""
+
+
 @dataclass(frozen=True)
 class Vendor:
     label: str
@@ -63,13 +89,14 @@ class Vendor:
     listed: Callable[[], list[Card]]  # by the driver, whatever the environment hides
     hidden_by: tuple[tuple[str, ...], ...]  # applied in turn; of each group, the first variable that is set
     pass_through: Callable[[Sequence[Card]], PassThrough]
-    # Outside a container, given the cell's `env`. None unsets a variable.
-    select: Callable[[Sequence[Card], Mapping[str, str]], Mapping[str, str | None]]
+    select: Select
     witness: Callable[[Card, Mapping[str, str]], dict[str, str | None]]  # how the workload recognises the card
     sense: Callable[[Card], Reading]
     usage: Callable[[Card], Usage] = lambda _: Usage()
     from_inside: FromInside | None = None
     maker: Maker | None = None
+    # Patterns for those that a process opens to use the cards. Only the vendor's own driver makes the first.
+    device_files: Callable[[Sequence[Card]], Sequence[str]] = lambda _: ()
 
     def detect(self) -> list[Card]:
         return self.unhidden(self.listed())
@@ -117,14 +144,24 @@ def hottest(sensors: Iterable[Path]) -> float | None:
 
 
 def visible(cards: list[Card], *variables: str) -> list[Card]:
-    """The cards that the first of these variables to be set leaves us, by position or UUID."""
+    """The cards that the first of these variables to be set leaves us, by position or UUID.
+
+    The list ends at the first word that names no card, as in CUDA and in ROCr (amd_filter_device.cpp).
+    A card in MIG mode stands for all its instances.
+    """
     value = next((os.environ[name] for name in variables if name in os.environ), "all")
     if value == "all":
         return cards
-    chosen = [word.strip() for word in value.split(",") if word.strip()]
-    return [
-        card
-        for word in chosen
-        for position, card in enumerate(cards)
-        if word == str(position) or (card.uuid and card.uuid.startswith(word))
-    ]
+    positions = {index: str(position) for position, index in enumerate(dict.fromkeys(card.index for card in cards))}
+    chosen: list[Card] = []
+    for word in (word.strip().lower() for word in value.split(",")):
+        named = [card for card in cards if word == positions[card.index] or _has_uuid(card, word)]
+        if not named:
+            break
+        chosen += [card for card in named if card not in chosen]
+    return chosen
+
+
+def _has_uuid(card: Card, start: str) -> bool:
+    uuids = filter(None, (card.uuid, card.instance_of))
+    return start.startswith(("gpu-", "mig-")) and any(uuid.lower().startswith(start) for uuid in uuids)

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from harness.advice.diagnosis import as_finding, read_log
 from harness.catalog.rocm import OVERRIDE
-from harness.domain.cell import VendorName
 from harness.domain.checkup import Problem
+from harness.domain.errors import HostError
 from harness.domain.execution import plain
 from harness.domain.host import Card, this_system
-from harness.vendors import MAKERS, VENDORS, nvidia
+from harness.vendors import MAKERS, VENDORS, nvidia, refuse_closed_files, refuse_without_instances
 from harness.vendors.bus import Adapter, is_wsl
-from harness.vendors.vendor import on_host, read
+from harness.vendors.vendor import HERE, on_host, read
 
 
 def missing_drivers(listed: Sequence[Card], plugged: Sequence[Adapter]) -> Iterator[Problem]:
@@ -22,7 +22,7 @@ def missing_drivers(listed: Sequence[Card], plugged: Sequence[Adapter]) -> Itera
     if said and not complaints:
         fix = "Read `sudo dmesg | grep -i nvrm`, and check that this user may open /dev/nvidia*."
         cause = "NVIDIA's driver lists no card."
-        yield Problem(cause=cause, fix=fix, quote=plain(said)[:300], vendor="nvidia", blocks="ermission" in said)
+        yield Problem(cause=cause, fix=fix, quote=plain(said)[:300], vendor="nvidia")
     for hit in complaints:
         # Any other complaint comes from a running driver, so there is a card.
         is_present = hit.signature.id != "driver-unreachable" or any(one.vendor == "nvidia" for one in plugged)
@@ -70,44 +70,32 @@ def _unlisted(adapter: Adapter, is_bound: bool, has_other: bool) -> Problem:
     return Problem(cause=cause, fix=maker.install, blocks=True)
 
 
-def device_files(listed: Sequence[Card]) -> dict[str, VendorName]:
-    """Those that the cards need. WSL2 has its own, and Windows none."""
-    if _on_windows():
-        return {}
-    files: dict[str, VendorName] = {}
-    for card in listed:
-        if card.vendor == "amd":
-            files |= dict.fromkeys(filter(None, ("/dev/kfd", card.render_node)), "amd")
-        elif card.vendor == "nvidia":  # the driver makes them on first use
-            files |= {file: "nvidia" for file in ("/dev/nvidiactl", "/dev/nvidia-uvm") if on_host(file).exists()}
-    return files
-
-
-def can_open(file: str) -> bool:
-    return os.access(on_host(file), os.R_OK | os.W_OK)
+def device_files(listed: Sequence[Card]) -> dict[str, bool]:
+    """Those that the cards need, and whether this user can open each."""
+    vendors = {card.vendor: [other for other in listed if other.vendor == card.vendor] for card in listed}
+    patterns = [pattern for name, cards in vendors.items() for pattern in VENDORS[name].device_files(cards)]
+    return {file.path: file.can_open for file in HERE.device_files(*patterns)}
 
 
 def permissions(listed: Sequence[Card]) -> Iterator[Problem]:
-    closed = {file: vendor for file, vendor in device_files(listed).items() if not can_open(file)}
-    absent = [file for file in closed if not on_host(file).exists()]
-    if absent:
+    radeons = [card for card in listed if card.vendor == "amd" and not _on_windows()]  # WSL2 has files of its own
+    needed = VENDORS["amd"].device_files(radeons) if radeons else ()
+    if absent := [file for file in needed if not HERE.device_files(file)]:
         fix = "Run `sudo modprobe amdgpu`. In a container, pass `--device /dev/kfd --device /dev/dri`."
         yield Problem(cause=f"There is no {' or '.join(absent)}.", fix=fix, vendor="amd", blocks=True)
-    for vendor in dict.fromkeys(vendor for file, vendor in closed.items() if file not in absent):
-        files = [file for file in closed if closed[file] == vendor and file not in absent]
-        groups = ",".join(
-            dict.fromkeys([*filter(None, map(_group, files)), *(("render", "video") * (vendor == "amd"))])
-        )
-        fix = f"Run `sudo usermod -aG {groups or 'video'} $USER` and log in again."
-        yield Problem(cause=f"This user may not open {' or '.join(files)}.", fix=fix, vendor=vendor, blocks=True)
+    for name in VENDORS:
+        try:
+            refuse_closed_files(name, [card for card in listed if card.vendor == name])
+        except HostError as error:
+            yield Problem(cause=error.cause, fix=error.fix, vendor=name, blocks=True)
 
 
-def _group(file: str) -> str | None:
-    try:
-        name = on_host(file).group()
-    except KeyError:
-        return None
-    return None if name == "root" else name
+def unusable_mig(listed: Sequence[Card]) -> Iterator[Problem]:
+    for card in listed:
+        try:
+            refuse_without_instances([card])
+        except HostError as error:
+            yield Problem(cause=error.cause, fix=error.fix, vendor=card.vendor, device=card.name, blocks=True)
 
 
 def surroundings(listed: Sequence[Card]) -> Iterator[Problem]:
@@ -121,7 +109,7 @@ def surroundings(listed: Sequence[Card]) -> Iterator[Problem]:
             cause = f"{' and '.join(variables)} hides every {vendor.label} card."
             yield Problem(cause=cause, fix=f"Run `{_unset(variables)}`.", vendor=name, blocks=True)
     if discrete and (intruder := next((card for card in VENDORS["amd"].unhidden(radeons) if card.integrated), None)):
-        setting = " ".join(f"{name}={value}" for name, value in VENDORS["amd"].select(discrete, {}).items() if value)
+        setting = "{}={}".format(*next(iter(VENDORS["amd"].select(discrete, {}).items())))
         cause = (
             f"The integrated GPU {intruder.name} is visible beside {discrete[0].name}, which can crash ROCm programs."
         )

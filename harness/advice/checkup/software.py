@@ -17,7 +17,7 @@ from harness.vendors import VENDORS
 from harness.vendors.bus import is_wsl
 
 # A GPU stack is held as wheels, and again as an image or environment.
-NEEDED_GIGABYTES = {"cpu": 3, "gpu": 20}
+NEEDED_GIGABYTES = {"cpu": 3, "gpu": 20, "amd": 40}
 
 
 def _forecast(card: Card, stack: Stack, installed: Stack | None = None) -> Forecast:
@@ -65,7 +65,8 @@ def engine(facts: EngineFacts, cards: Sequence[Card]) -> Iterator[Problem]:
 
 
 def disk(free: Mapping[str, float], cards: Sequence[Card]) -> Iterator[Problem]:
-    needed = NEEDED_GIGABYTES["gpu" if cards else "cpu"]
+    has_radeon = any(card.vendor == "amd" and not card.integrated for card in cards)
+    needed = NEEDED_GIGABYTES["amd" if has_radeon else "gpu" if cards else "cpu"]
     for folder, gigabytes in free.items():
         if gigabytes < needed:
             fix = "Run `gpumatrix clean --downloads`, or set GPUMATRIX_CACHE to a folder on a larger disk."

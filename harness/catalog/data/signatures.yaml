@@ -77,6 +77,16 @@
     Run `sudo usermod -aG render,video $USER` and log in again. Give a container the groups that own them, with
     --group-add; a rootless one needs them mapped, or Podman's `--group-add keep-groups`.
   source: https://github.com/ROCm/legacy-rocm-build/issues/1549
+  host: true
+- id: nvidia-permission
+  pattern: NVML:? Insufficient Permissions|/dev/nvidia[\w-]*'?:? \(?Permission denied
+  cause: This user may not open the NVIDIA card's device files.
+  fix: >-
+    Run `sudo usermod -aG video $USER`, or with the group that `ls -l /dev/nvidia*` shows, and log in again. Give a
+    container that group with --group-add; a rootless one needs Podman's `--group-add keep-groups`.
+  source: https://github.com/NVIDIA/nvidia-container-toolkit/issues/268
+  explains: [no-gpu]
+  host: true
 - id: kfd-refuses
   pattern: Unable to open /dev/kfd read-write:? (Cannot allocate memory|Bad address|Invalid argument|Resource temporarily)
   cause: The kernel's compute driver did not accept the card, or has crashed.
@@ -89,6 +99,7 @@
     Run `sudo modprobe amdgpu` on the host, and give a container `--device /dev/kfd --device /dev/dri`.
     WSL2 and Docker Desktop have no /dev/kfd: use --runner venv there.
   source: ROCm/rocm-install-on-linux docs/how-to/docker.rst
+  host: true
 - id: pcie-atomics
   pattern: (?i)PCIe? atomics (are )?not (enabled|supported)|PCI rejects atomics
   cause: The card's slot does not pass PCIe atomics, which this ROCm build needs.

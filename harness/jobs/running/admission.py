@@ -32,10 +32,15 @@ def assign_cards(cell: Cell, cards: list[Card]) -> list[Card] | Finding:
             wanted = f"{VENDORS[device.vendor].label} card" if member.name == ANY_DEVICE else member.name
             others = ", ".join(dict.fromkeys(card.name for card in cards if card.vendor != "cpu"))
             found = f"it has {others}" if others else "no GPU was found"
-            return Finding(cause=f"This host has no {wanted}: {found}.", fix=elsewhere)
+            is_split = any(card.instance_of for card in cards) and device.vendor == "nvidia"
+            fix = "To test a MIG instance, use its name, or `auto`. For the whole card, turn MIG off."
+            return Finding(cause=f"This host has no {wanted}: {found}.", fix=fix if is_split else elsewhere)
     chosen = candidates[0] * device.count if device.vendor == "cpu" else _one_each(candidates)
     if len(chosen) < device.count:
         return Finding(cause=f"This host has {len(chosen)} of the {device.count} {device.name} cards.", fix=elsewhere)
+    if len(chosen) > 1 and any(card.instance_of for card in chosen):
+        cause = "A cell on several cards cannot use MIG instances: CUDA gives a process only one."
+        return Finding(cause=cause, fix="Test one instance at a time, or turn MIG off.")
     driver = chosen[0].driver
     if device.driver and not covers(device.driver, driver or ""):
         return Finding(cause=f"This host has driver {driver or 'unknown'}, not {device.driver}.", fix=elsewhere)

@@ -19,7 +19,7 @@ def _gets_cards(attempt: Attempt, cards: Sequence[Card], held: ExitStack) -> boo
     """Any that fit, not only those that it was first given."""
     if attempt.is_over or not attempt.cards:
         return True
-    free = list(cards)
+    free = [card for card in cards if not card.lacks_instances]
     while not isinstance(chosen := assign_cards(attempt.planned, free), Finding):
         if not (taken := claim(chosen, attempt.host, held)):
             attempt.cards = chosen

@@ -29,6 +29,7 @@ from harness.results.verdict import Verdict
 from harness.runners.choice import Runners
 from harness.runners.launch import Launch
 from harness.runners.runner import Runner
+from harness.vendors import refuse_closed_files, refuse_without_instances
 
 Stage = Callable[[Attempt], Verdict | None]
 
@@ -111,7 +112,11 @@ class Stages:
     def assign(self, attempt: Attempt) -> Verdict | None:
         found = assign_cards(attempt.cell, self.plan.cards) if self.on_device else []
         if isinstance(found, Finding):
+            vendor = attempt.cell.device.vendor
+            if not self.runners.remote and all(card.vendor != vendor for card in self.plan.cards):
+                refuse_closed_files(vendor, [])
             return Verdict("untested", findings=[found])
+        refuse_without_instances(found)
         attempt.cards = found
         return None
 

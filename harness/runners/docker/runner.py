@@ -16,7 +16,7 @@ from docker.models.containers import Container
 from docker.types import Mount
 
 from harness.builds.recipe import PYTHON, Recipe, make_recipe
-from harness.builds.space import Need, names_of, wheel_needs
+from harness.builds.space import layer_need, names_of, wheel_needs
 from harness.builds.target import Target
 from harness.builds.weights import SHA256
 from harness.builds.wheelhouse import Wheelhouse
@@ -29,7 +29,7 @@ from harness.runners.docker.archives import pack, unpack_one
 from harness.runners.docker.attached import Attached, converse, has_terminal
 from harness.runners.docker.bases import Base, Bases
 from harness.runners.docker.claims import in_turn
-from harness.runners.docker.devices import options_on, refuse_dropped_request
+from harness.runners.docker.devices import is_rootless, options_on, refuse_unreachable, variables_inside
 from harness.runners.docker.engine import ENGINE_ERRORS, WITHOUT_SELINUX, Engine, trouble
 from harness.runners.docker.images import ensure_image, layer_tags, missing_layers, remove_image
 from harness.runners.docker.registry import Registry, recipe_key
@@ -40,7 +40,6 @@ from harness.runners.launch import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch,
 from harness.runners.ownership import owner
 from harness.runners.runner import Environment, Footprint, Process, Program, Share
 from harness.vendors import VENDORS, witness
-from harness.vendors.vendor import NO_CARDS
 
 VOLUME, WORK, WEIGHTS = "/gpumatrix", "/gpumatrix/work", "/weights"
 LOST = (255, -1)  # exit codes that the engine makes up
@@ -90,11 +89,11 @@ class DockerRunner:
         recipe, base = self._recipe(cell, compiler, log)
         (tags, final), needs = layer_tags(recipe, base.id, cell.stack.id), []
         with trouble("Could not look for the image"):
+            folder = self.engine.folder
             for tag, layer in missing_layers(self.engine, recipe, tags, final).items():
                 size, downloads = wheel_needs(recipe.wheelhouse, layer.pins, recipe.index)
                 needs += downloads
-                # Until a layer is stored, its container holds it too.
-                needs += [Need(tag, self.engine.folder, size, size)] if self.engine.folder else []
+                needs += [layer_need(tag, size, folder, self.engine.uses_containerd)] if folder else []
         wheels = [name for layer in recipe.layers for name in names_of(layer.pins)]
         return Footprint([*tags, final], wheels, needs, recipe.dockerfile)
 
@@ -156,11 +155,9 @@ class DockerRunner:
     ) -> dict[str, Any]:
         """What the checks and the user's programs have alike."""
         access = VENDORS[cards[0].vendor].pass_through(cards)
-        # The container holds only the cell's cards, which a number meant for the host could only hide.
-        own = {name: value for name, value in cell.settings.env.items() if not name.endswith("_VISIBLE_DEVICES")}
-        refuse_dropped_request(self.engine, environment.id, list(cards))
+        refuse_unreachable(self.engine, environment.id, cards)
         return {
-            "environment": {**CONTAINER_ENV, **NO_CARDS, **own, **access.env, **more},
+            "environment": {**CONTAINER_ENV, **variables_inside(cell, cards), **more},
             "tmpfs": {"/tmp": "exec,mode=1777"},  # exec, for compiled kernels
             "shm_size": f"{len(cards)}g",
             "init": True,
@@ -197,7 +194,6 @@ class DockerRunner:
     def _started(self, environment: Environment, program: Program, options: dict[str, Any]) -> Iterator[Attached]:
         secrets = Secrets.take(options["environment"], environment.python)
         with trouble("The engine could not run it"):
-            is_rootless = "name=rootless" in self.engine.client.info().get("SecurityOptions", [])
             mounts = [
                 Mount(self.place(share), str(share.path.resolve()), "bind", read_only=not share.writable)
                 for share in program.shares
@@ -205,7 +201,7 @@ class DockerRunner:
             with self.engine.container(
                 environment.id,
                 secrets.before(program.command),
-                user="0:0" if is_rootless else "{}:{}".format(*owner()),  # a rootless engine's root is the user
+                user="0:0" if is_rootless(self.engine) else "{}:{}".format(*owner()),  # its root is then the user
                 working_dir=self.place(program.shares[0]),
                 mounts=mounts,
                 stdin_open=True,

@@ -80,8 +80,6 @@ def _refuse_other_cards(cards: list[Card], attempt: Attempt) -> None:
     if isinstance(assign_cards(replace(cell, device=replace(cell.device, driver=None)), cards), Finding):
         got = ", ".join(card.name for card in cards if card.vendor != "cpu") or "no card that the node's driver lists"
         fix = f"Name its `gpu` type or `partition` under `slurm: devices: {cell.device.name}:`."
-        if "MIG-" in os.environ.get("CUDA_VISIBLE_DEVICES", ""):
-            got = "a MIG slice, and a cell needs a whole card"
         raise HostError(f"For {cell.device.name}, Slurm granted {got}.", fix)
 
 
