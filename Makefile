@@ -5,7 +5,7 @@ BENCH ?= overhead against_transformers against_pip false_alarms site_scale input
 # Or every command that the tests and benchmarks start compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench gpu-check
+.PHONY: run test lint bench gpu-kit gpu-check
 
 run: .venv/.run
 	$(BIN)/gpumatrix run $(ARGS)
@@ -22,10 +22,13 @@ lint: .venv/.dev
 bench: .venv/.dev
 	set -e; for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py $(ARGS); done
 
-# Installs and downloads nothing, so it also works on a GPU machine without a network.
+gpu-kit: .venv/.run
+	$(BIN)/python scripts/gpu_kit.py $(ARGS)
+
+# Installs and downloads nothing: it runs on the node's own Python and torch, and takes the rest from the kit.
 gpu-check:
-	$(PYTHON) -m pytest tests/test_gpu.py --require-gpu $(ARGS)
-	$(PYTHON) -m harness run -f examples/this-host.yaml --runner current --offline
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "The check needs Python 3.11 or later: make gpu-check PYTHON=python3.12")'
+	$(PYTHON) scripts/gpu_check.py $(ARGS)
 
 .venv/.python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpumatrix needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -101,7 +101,10 @@ SMALL = f"""
 """
 
 
-@pytest.mark.parametrize("guide", sorted(ROOT.glob("docs/guides/*.md")), ids=name_of)
+GUIDES = set(ROOT.glob("docs/guides/*.md")) - {ROOT / "docs/guides/air-gapped.md"}  # test_gpu_check.py rehearses that
+
+
+@pytest.mark.parametrize("guide", sorted(GUIDES), ids=name_of)
 def test_a_guide_runs_from_top_to_bottom(guide):
     for text in blocks(guide, "yaml"):
         write("matrix.yaml", text)

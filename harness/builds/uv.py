@@ -6,8 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from harness.builds.cache import WHEELS, cache_folder
 from harness.builds.sources import Sources
 from harness.domain.crew import stoppable
@@ -31,6 +29,8 @@ class UvError(Exception):
 
 def uv(*arguments: str, sources: Sources, offline: bool, log: Log, stdin: str = "") -> str:
     """Its standard output. Its remarks go to the log as they come."""
+    from uv import find_uv_bin  # too large for the kit of `make gpu-check`, which builds nothing
+
     env = sources.env | {"UV_CACHE_DIR": str(cache_folder(WHEELS)), "NO_COLOR": "1", "UV_NO_WRAP": "1"}
     command = [find_uv_bin(), *arguments, *(["--offline"] if offline else [])]
     # In an empty folder, so that no project around us lends its settings or its environment.

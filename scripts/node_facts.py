@@ -1,0 +1,29 @@
+"""Print this node's cards as JSON, for gpu_check.py. A process of its own, since a broken driver may hang it."""
+
+import json
+import os
+import sys
+from importlib import util
+
+from harness.builds.prerequisites import expected, lacking_here
+from harness.runners.installed import installed_stack
+from harness.vendors import VENDORS, find_cards
+
+
+def triton_obstacle() -> str | None:
+    """Why the Triton kernels that a recent torch calls from eager code cannot be built here."""
+    stack = installed_stack()
+    needs = expected(stack, ["triton"]) if stack and util.find_spec("triton") else []
+    error = lacking_here([one for one in needs if one.needed_by == "Triton"], sys.executable, os.environ)
+    return error.cause if error else None
+
+
+def main() -> None:
+    gpus = [card for card in find_cards() if card.vendor != "cpu"]
+    gpus = [card for card in gpus if not card.integrated] or gpus
+    cards = [[card.name, dict(VENDORS[card.vendor].select([card], {}))] for card in gpus]
+    print(json.dumps({"cards": cards, "triton_obstacle": triton_obstacle()}))
+
+
+if __name__ == "__main__":
+    main()
