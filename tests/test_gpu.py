@@ -66,9 +66,15 @@ def outcomes(cell):
     return {check["name"]: check["outcome"] for check in cell["checks"]}
 
 
+def skip_under_mig(gpus):
+    if any(card.instance_of for card in gpus):
+        pytest.skip("CUDA gives a process only one MIG instance.")
+
+
 def test_torch_and_the_host_see_the_same_cards(gpus):
     import torch
 
+    skip_under_mig(gpus)
     assert len(gpus) == getattr(torch, "musa", torch.cuda).device_count()
 
 
@@ -108,6 +114,7 @@ def test_a_compiled_step_passes(device):
 
 
 def test_all_the_cards_work_together(device, gpus):
+    skip_under_mig(gpus)
     names = [card.name for card in gpus if not card.integrated]
     if gpus and len(names) < 2:
         pytest.skip("This host has one card.")

@@ -9,6 +9,7 @@ from harness.cli.display import new_console, status_text
 from harness.cli.text import finding_text, mark
 from harness.domain.execution import printable
 from harness.domain.result import PASSING, Benchmark, Result
+from harness.jobs.running.admission import ELSEWHERE
 from harness.report.wording import contradicts, rate, scaling, skips, soak_summary, timing_notes
 from harness.results.privacy import unmasked
 
@@ -57,11 +58,11 @@ def _missing_card(result: Result) -> re.Match[str] | None:
 
 
 def _untested_lines(results: Sequence[Result], is_alone: bool) -> list[str]:
-    """One line for all the cells whose card is not here. Under a table, it is no fault that needs a fix."""
+    """One line for all the cells whose card is not here. Under a table, it leaves out the obvious fix."""
     groups: dict[tuple[str, str, str], list[str]] = {}
     for result in results:
         if found := _missing_card(result):
-            fix = result.findings[0].fix if is_alone or found["opening"] == "No host has" else ""
+            fix = result.findings[0].fix if is_alone or result.findings[0].fix != ELSEWHERE else ""
             groups.setdefault((found["opening"], found["ending"], fix), []).append(found["card"])
     lines = []
     for (opening, ending, fix), cards in groups.items():

@@ -7,6 +7,8 @@ from harness.domain.result import Finding
 from harness.domain.versions import covers, parts
 from harness.vendors import VENDORS, cards_for
 
+ELSEWHERE = "Run the same command on a machine that has it; `gpumatrix build` needs none."
+
 
 def other_system(system: str | None, here: str) -> Finding | None:
     if system and system != here:
@@ -24,7 +26,7 @@ def _one_each(candidates: list[list[Card]]) -> list[Card]:
 
 def assign_cards(cell: Cell, cards: list[Card]) -> list[Card] | Finding:
     """The cards that the cell runs on, or why there are none."""
-    device, elsewhere = cell.device, "Run the same command on a machine that has it; `gpumatrix build` needs none."
+    device = cell.device
     members = device.members or (device,) * device.count
     candidates = [cards_for(member, cards) for member in members]
     for member, fitting in zip(members, candidates, strict=True):
@@ -34,16 +36,16 @@ def assign_cards(cell: Cell, cards: list[Card]) -> list[Card] | Finding:
             found = f"it has {others}" if others else "no GPU was found"
             is_split = any(card.instance_of for card in cards) and device.vendor == "nvidia"
             fix = "To test a MIG instance, use its name, or `auto`. For the whole card, turn MIG off."
-            return Finding(cause=f"This host has no {wanted}: {found}.", fix=fix if is_split else elsewhere)
+            return Finding(cause=f"This host has no {wanted}: {found}.", fix=fix if is_split else ELSEWHERE)
     chosen = candidates[0] * device.count if device.vendor == "cpu" else _one_each(candidates)
     if len(chosen) < device.count:
-        return Finding(cause=f"This host has {len(chosen)} of the {device.count} {device.name} cards.", fix=elsewhere)
+        return Finding(cause=f"This host has {len(chosen)} of the {device.count} {device.name} cards.", fix=ELSEWHERE)
     if len(chosen) > 1 and any(card.instance_of for card in chosen):
         cause = "A cell on several cards cannot use MIG instances: CUDA gives a process only one."
         return Finding(cause=cause, fix="Test one instance at a time, or turn MIG off.")
     driver = chosen[0].driver
     if device.driver and not covers(device.driver, driver or ""):
-        return Finding(cause=f"This host has driver {driver or 'unknown'}, not {device.driver}.", fix=elsewhere)
+        return Finding(cause=f"This host has driver {driver or 'unknown'}, not {device.driver}.", fix=ELSEWHERE)
     return chosen
 
 
