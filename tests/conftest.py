@@ -12,7 +12,7 @@ from support import chromium
 from harness.domain.errors import HostError
 from harness.vendors import find_cards
 
-pytest_plugins = ["using", "indexes", "lab"]
+pytest_plugins = ["quick", "using", "indexes", "lab"]
 SERVERS = {
     "dockerd": ("dockerd", "mount"),
     "sshd": ("sshd", "ssh", "dockerd", "openssl"),

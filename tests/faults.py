@@ -216,7 +216,7 @@ FAULTS = [
         "an all-reduce that hangs",
         "all-reduce",
         "it hung: no answer from card 0 and card 1",
-        "wrap(dist, 'all_reduce', lambda f, x: time.sleep(999) if dist.get_rank() else f(x))",
+        "wrap(dist, 'all_reduce', lambda f, x: hang() if dist.get_rank() else f(x))",
         PAIR | {"timeout": 90},
     ),
     Fault(
@@ -266,7 +266,7 @@ FAULTS = [
         "next(calls) == 4 and ws[1].data[-1, 0].neg_())[0])",
         {"soak": 1},
     ),
-    Fault("a hang", "convolution[fp32]", "it hung", IN_FP32_CONVOLUTION("time.sleep(999)"), {"timeout": 60}),
+    Fault("a hang", "convolution[fp32]", "it hung", IN_FP32_CONVOLUTION("hang()"), {"timeout": 60}),
     Fault(
         "a segmentation fault", "convolution[fp32]", "segmentation fault", IN_FP32_CONVOLUTION("ctypes.string_at(0)")
     ),

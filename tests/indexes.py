@@ -18,7 +18,7 @@ RUNNERS = ["venv", pytest.param("docker", marks=[pytest.mark.engine, pytest.mark
 
 
 @pytest.fixture
-def empty_cache(tmp_path, monkeypatch):
+def empty_cache(quick, tmp_path, monkeypatch):
     if "docker" in os.environ["PYTEST_CURRENT_TEST"]:  # the base must not belong to this cache, or it would go with it
         DockerRunner(offline=False).accept(expand(device=["cpu"])[0], Log(Progress()))
     monkeypatch.setenv("GPUMATRIX_CACHE", str(tmp_path / "cache"))
@@ -53,6 +53,6 @@ def serving(folder, on_download=lambda _: None, mangle=lambda body: body):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Index) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/simple"
         server.shutdown()

@@ -25,6 +25,8 @@ def run_with(fault, *flags, code=1):
     return cell
 
 
+@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_the_published_model_passes_and_counts_only_processed_tokens():
     (cell,) = cells_of(*CURRENT)
     assert (cell["status"], cell["weights"]) == ("pass", "published")
@@ -49,6 +51,7 @@ def test_the_published_model_passes_and_counts_only_processed_tokens():
     assert all(words in page for words in (cell["id"], "memory bandwidth of", "matrix-product rate of", "first token"))
 
 
+@pytest.mark.slow
 def test_offline_without_weights_runs_a_seeded_model_and_says_so(tmp_path):
     (cell,) = cells_of(*CURRENT, "--offline", GPUMATRIX_CACHE=tmp_path / "empty")
     assert (cell["status"], cell["profile"], cell["weights"]) == ("pass", "standard", "seeded")
@@ -57,7 +60,8 @@ def test_offline_without_weights_runs_a_seeded_model_and_says_so(tmp_path):
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 def test_half_precision_is_checked_before_it_is_timed(dtype):
-    write("matrix.yaml", f"dtype: {dtype}")
+    small = "import workload.load as load\nload.training_shape, load.generation_rows = lambda *_: (1, 8), lambda _: 2"
+    write("matrix.yaml", f"dtype: {dtype}\nenv: {{PYTHONPATH: '{inject(small)}'}}")
     (cell,) = cells_of(*QUICK)
     assert {"logits[fp32]", f"logits[{dtype}]", f"training[{dtype}]"} <= set(outcomes(cell))
     assert [benchmark["dtype"] for benchmark in cell["benchmarks"]] == [dtype] * 3
@@ -77,8 +81,10 @@ def test_a_wrong_answer_fails_by_name_and_gets_no_speed(fault, check):
     assert cell["findings"][0]["cause"].startswith(check)
 
 
+@pytest.mark.usefixtures("every_precision", "untimed")
 def test_partial_exits_0_unless_strict_and_the_page_names_what_is_broken():
-    assert run_with(HALF_NAN, code=0)["status"] == run_with(HALF_NAN, "--strict")["status"] == "partial"
+    fault = f"{HALF_NAN}\nfrom workload.backends.cpu import Cpu\nCpu.precisions = lambda _: ['fp16']"
+    assert run_with(fault, code=0)["status"] == run_with(fault, "--strict", "--resume")["status"] == "partial"
     assert "broken: fp16" in Path("reports/index.html").read_text()
 
 
@@ -109,6 +115,7 @@ def test_a_gpu_cell_never_falls_back_to_the_cpu():
     assert (cell["status"], cell["stage"], cell["driver"], cell["benchmarks"]) == ("fail", "device", "580.9", [])
 
 
+@pytest.mark.usefixtures("untimed")
 def test_the_users_checks_run_and_can_fail_the_cell():
     write("a/test_mine.py", "def test_device(device, dtype):\n    assert device.type == 'cpu'")
     write("b/test_mine.py", "def test_sum():\n    assert 1 + 1 == 3")
@@ -133,6 +140,7 @@ def test_a_file_of_checks_that_all_skip_is_not_a_pass(body):
     assert "absent" in cell["findings"][0]["cause"]
 
 
+@pytest.mark.usefixtures("untimed")
 def test_a_crash_in_the_users_file_hides_neither_their_other_checks_nor_ours():
     write("test_import.py", "import os\nos.abort()")
     classes = "class TestA:\n    def test_it(self): os.abort()\nclass TestB:\n    def test_it(self): pass"
@@ -143,6 +151,7 @@ def test_a_crash_in_the_users_file_hides_neither_their_other_checks_nor_ours():
     assert [found[name] for name in names] == ["failed", "failed", "passed", "passed"]
 
 
+@pytest.mark.usefixtures("untimed")
 def test_the_users_settings_and_names_do_not_disturb_our_checks():
     write(
         "test_mine.py",
@@ -209,6 +218,7 @@ def test_a_step_that_was_not_compiled_does_not_pass_as_compiled():
     assert "ran eagerly" in cell["findings"][0]["cause"]
 
 
+@pytest.mark.usefixtures("untimed")
 def test_a_workaround_in_the_shell_does_not_reach_the_cell_unrecorded():
     write("test_mine.py", "import os\ndef test_it():\n    assert 'HSA_OVERRIDE_GFX_VERSION' not in os.environ")
     write("matrix.yaml", "checks: test_mine.py")
@@ -216,6 +226,7 @@ def test_a_workaround_in_the_shell_does_not_reach_the_cell_unrecorded():
     assert "Not passed on: HSA_OVERRIDE_GFX_VERSION" in stored_logs()
 
 
+@pytest.mark.usefixtures("untimed")
 def test_the_reproduce_command_gives_the_same_cell_and_no_secret_is_stored():
     write("test_leak.py", "import os\ndef test_leak():\n    print('got', os.environ['MY_TOKEN'])")
     write(

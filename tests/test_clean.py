@@ -72,6 +72,7 @@ def test_clean_leaves_the_cache_to_a_command_that_is_using_it(arguments, empty_c
     assert "environments" in removed()
 
 
+@pytest.mark.usefixtures("real_processes")
 def test_a_killed_command_does_not_keep_the_cache(empty_cache):
     with held_up(*RUN) as process:
         process.kill()

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import jsonschema
@@ -13,6 +12,7 @@ import pytest
 import yaml
 from support import COMMAND, ROOT, TORCH, environment, gpumatrix, put_tool, write
 from using import TEXT
+from warm import warm_command
 
 import harness
 from harness.cli.app import app
@@ -81,23 +81,24 @@ def test_the_published_schema_is_current():
     assert json.loads(gpumatrix("schema").stdout) == json.loads((ROOT / "docs/matrix.schema.json").read_text())
 
 
-def test_the_python_example_runs():
+def test_the_python_example_runs(untimed, monkeypatch, capsys):
     (code,) = blocks(ROOT / "docs/commands.md", "python")
-    env = environment(DOCKER_HOST="unix:///nonexistent")
-    assert subprocess.check_output([sys.executable, "-c", code], text=True, env=env).split()[1] == "pass"
+    monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent")
+    exec(code, {})
+    assert capsys.readouterr().out.split()[1] == "pass"
 
 
 # The guides' own words, made small. A CUDA stack finds no card here, which exits 3.
 SMALL = f"""
     stack="--runner venv --device cpu --torch {TORCH}"
     case $* in
-      run*--cuda*) CUDA_VISIBLE_DEVICES= {shlex.join(COMMAND)} "$@"; [ $? = 3 ]; exit ;;
+      run*--cuda*) CUDA_VISIBLE_DEVICES= {{command}} "$@"; [ $? = 3 ]; exit ;;
       run*--against*) more="$stack --profile quick --repeat 1" ;;
       run*) more="$stack --profile quick" ;;
       lock*) more=$stack ;;
       train*) more="--model tiny --steps 2" ;;
     esac
-    {shlex.join(COMMAND)} "$@" $more
+    {{command}} "$@" $more
 """
 
 
@@ -110,7 +111,7 @@ def test_a_guide_runs_from_top_to_bottom(guide):
         write("matrix.yaml", text)
     write("README.md", "".join(blocks(guide, "html"))), write("devil.txt", TEXT * 3)
     write("failure.log", "RuntimeError: CUDA error: no kernel image is available for execution on the device")
-    put_tool("bin", "gpumatrix", SMALL)
+    put_tool("bin", "gpumatrix", SMALL.replace("{command}", shlex.join(warm_command(COMMAND))))
     lines = [line.removeprefix("$ ") for line in "".join(blocks(guide, "sh", "console")).splitlines()]
     commands = [line for line in lines if line.startswith(("gpumatrix ", "cp ", "mkdir "))]
     assert len(commands) >= 3

@@ -1,6 +1,7 @@
 """The checks can fail, and do not fail without cause."""
 
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,12 +13,18 @@ from trial import trial
 from harness.workload import subject
 from scripts.make_references import convolution_references, model_references
 
-CASES = [pytest.param(fault, name, id=f"{name}: {fault.name}") for fault in FAULTS for name in fault.profiles]
+# A fault's first profile is the smallest that shows it.
+CASES = [
+    pytest.param(fault, name, id=f"{name}: {fault.name}", marks=[pytest.mark.slow] * (name != fault.profiles[0]))
+    for fault in FAULTS
+    for name in fault.profiles
+]
 
 
 @pytest.mark.parametrize(("fault", "profile"), CASES)
-def test_a_fault_is_caught_by_the_check_that_names_it(fault, profile):
-    found = trial(fault.code, profile=profile, only=re.match(r"[\w-]+", fault.check)[0], **fault.options)
+def test_a_fault_is_caught_by_the_check_that_names_it(fault, profile, every_precision):
+    only, precisions = re.match(r"[\w-]+", fault.check)[0], ("fp32", *re.findall(r"[bft][fp]\d\d", fault.check))
+    found = trial(fault.code, profile=profile, only=only, precisions=precisions, **fault.options)
     check = found[fault.check]
     assert (check.outcome, bool(check.feature)) == ("failed", fault.is_further), found
     assert fault.words in check.message
@@ -38,8 +45,11 @@ def test_the_docs_list_every_fault():
     ]
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3, 8])
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("seed", "threads"),
+    [pytest.param(*case, marks=[pytest.mark.slow] * (case != (1, 3))) for case in product(range(5), (1, 2, 3, 8))],
+)
+@pytest.mark.usefixtures("every_precision")
 def test_a_clean_run_raises_no_alarm(seed, threads, monkeypatch, record_property):
     """Another seed is another model with other inputs, so its references are made here."""
     monkeypatch.setattr(subject, "SEED", seed)
@@ -62,13 +72,13 @@ def test_a_clean_run_raises_no_alarm(seed, threads, monkeypatch, record_property
     [
         ("ctypes.string_at(0)", "fail", "segmentation fault"),
         ("os._exit(0)", "fail", "ended early"),
-        ("time.sleep(999)", "fail", "half the time limit of 60 s"),
+        ("hang()", "fail", "half the time limit of 60 s"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "error", "stopped from outside"),
         ("__import__('pytest').skip('no')", "error", "did not run"),
     ],
 )
-def test_a_death_in_one_check_hides_no_other(death, status, words):
-    found = trial(IN_FP32_CONVOLUTION(death), timeout=60)
+def test_a_death_in_one_check_hides_no_other(death, status, words, every_precision):
+    found = trial(IN_FP32_CONVOLUTION(death), precisions={"fp32": ".*", "bf16": "convolution"}, timeout=60)
     verdict = found.verdict
     assert (verdict.status, verdict.stage, verdict.benchmarks) == (status, "convolution[fp32]", []), found
     assert words in verdict.findings[0].cause
@@ -78,7 +88,7 @@ def test_a_death_in_one_check_hides_no_other(death, status, words):
 
 
 def test_hangs_everywhere_end_at_the_time_limit_and_show_where():
-    found = trial(GELU("time.sleep(999) if x.size(0) == 98 else f(x, **k)"), timeout=30)
+    found = trial(GELU("hang() if x.size(0) == 98 else f(x, **k)"), timeout=30)
     assert found.verdict.status == "fail"
     assert found["the remaining checks"].outcome == "skipped"
     assert "in test_a_loaded_checkpoint" in found.log
@@ -90,14 +100,16 @@ def test_a_crash_in_the_last_benchmark_takes_the_first_ones_speed_away():
     assert found.verdict.benchmarks == []
 
 
+@pytest.mark.usefixtures("untimed")
 def test_a_crash_on_the_way_out_is_no_pass():
     found = trial("import atexit\natexit.register(os.abort)")
     assert (found.verdict.status, found.verdict.stage) == ("fail", "after libraries-after-use")
 
 
 @pytest.mark.parametrize("code", [HALF_NAN, GELU("os.abort() if x.dtype == torch.float16 else f(x, **k)")])
+@pytest.mark.usefixtures("every_precision")
 def test_a_broken_precision_that_the_cell_did_not_ask_for_is_partial_and_named(code):
-    found = trial(code)
+    found = trial(code, precisions={"fp32": ".*", "fp16": ".*", "bf16": "logits"})
     assert (found.verdict.status, len(found.verdict.benchmarks)) == ("partial", 3), found
     (finding,) = found.verdict.findings
     assert finding.cause.startswith("fp16 is broken")

@@ -13,6 +13,8 @@ from support import COMMAND, environment, invented, write
 
 from harness.results.store import results_folder, save
 
+pytestmark = pytest.mark.usefixtures("real_processes")
+
 
 def capped(*arguments):
     def cap():

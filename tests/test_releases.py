@@ -49,6 +49,8 @@ def test_a_real_wheel_is_held_against_each_card_without_one():
     ]
 
 
+@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_the_tensorflow_example_runs_on_the_cpu_and_its_check_can_fail():
     matrix = ROOT / "examples/tensorflow/matrix.yaml"
     cells = cells_of("run", "-f", matrix, "--runner", "venv", "--only", "cpu-*", "--only", "t4-*-plain")

@@ -8,7 +8,7 @@ from support import QUICK_CPU, cells_of, gpumatrix, outcomes, write
 
 import harness
 
-RUN = ("run", *QUICK_CPU, "--runner", "venv")
+RUN = ("run", *QUICK_CPU, "--runner", "current")
 SCRIPT = """
 import json, os, pathlib, sys
 
@@ -114,7 +114,7 @@ def test_resume_does_not_take_a_short_soak_for_a_long_one():
 
 def test_two_processes_that_train_together_are_repeated_too():
     write("matrix.yaml", "torch: 2.13.0\ndevices: {name: cpu, count: 2}")
-    (cell,) = cells_of("run", "--profile", "quick", "--runner", "venv", "--repeat", "2")
+    (cell,) = cells_of("run", "--profile", "quick", "--runner", "current", "--repeat", "2")
     *_, first, second, together = cell["benchmarks"]
     assert {len(one["seconds"]) for one in cell["benchmarks"]} == {2} and together["cards"] == 2
     alone = first["tokens_per_second"] + second["tokens_per_second"]

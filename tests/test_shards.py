@@ -186,6 +186,7 @@ def test_separate_commands_and_caches_never_share_a_card(monkeypatch, device, ca
     assert (first[0] != second[0], second[1] < first[2] and not overlaps) == (overlaps, False)
 
 
+@pytest.mark.usefixtures("real_processes")
 def test_a_killed_command_frees_its_card():
     own_checks("devices: cpu\nmodes: {slow: {env: {SLEEP: 20}}, quick: {}}")
     with started(*ONE_VENV, "--only", "*slow") as other:

@@ -28,7 +28,7 @@ def test_two_cards_pass_every_check_and_soak():
 
 def test_the_verdict_says_that_each_card_works_alone_and_which_copy_does_not():
     code = "card.faults.copy = lambda x, source, target: target and x.zero_()"
-    found = trial(code, simulated=True, count=2, env={"SIMULATED_CAPABILITY": "6.1"})
+    found = trial(code, simulated=True, count=2, precisions=["fp32"], env={"SIMULATED_CAPABILITY": "6.1"})
     first = found.verdict.findings[0]
     assert first.cause.startswith("each card works alone; the copy from 0 to 1 is corrupt"), found
     assert "iommu" in first.fix
@@ -37,14 +37,14 @@ def test_the_verdict_says_that_each_card_works_alone_and_which_copy_does_not():
 
 def test_a_card_that_fails_alone_is_named_and_never_joined_to_the_others():
     code = "card.faults.result = lambda op, x, index: x * 1.03 if index and op is card.aten.gelu.default else x"
-    found = trial(code, simulated=True, count=2, env={"SIMULATED_CAPABILITY": "6.1"})
+    found = trial(code, simulated=True, count=2, precisions=["fp32"], env={"SIMULATED_CAPABILITY": "6.1"})
     assert found.verdict.findings[0].cause.startswith("card 0 works alone, but card 1 does not"), found
     assert found["together"].message == "a card fails alone"
 
 
 def test_cards_without_collectives_skip_them_with_the_reason():
     code = "simulated.backend.Simulated.why_no_collectives = lambda self: 'too old'"
-    found = trial(code, simulated=True, count=2, soak=1, env={"SIMULATED_CAPABILITY": "6.1"})
+    found = trial(code, simulated=True, count=2, soak=1, precisions=["fp32"], env={"SIMULATED_CAPABILITY": "6.1"})
     assert found.verdict.status == "pass", found
     assert {found[name].message for name in ("all-reduce", "broadcast", "ddp[fp32]", "ddp-benchmark")} == {"too old"}
     assert [benchmark.name for benchmark in found.verdict.benchmarks] == [
@@ -56,7 +56,7 @@ def test_cards_without_collectives_skip_them_with_the_reason():
 
 def test_with_more_cards_than_layers_each_still_gets_one():
     code = "card.faults.copy = lambda x, source, target: target == 2 and x.dim() == 2 and x.zero_()"
-    found = trial(code, simulated=True, count=3, only="split-generation|copy")
+    found = trial(code, simulated=True, count=3, only="split-generation|copy", precisions=["fp32"])
     assert len([name for name in found.names("passed") if name.startswith("copy")]) == 6
     assert found["split-generation[fp32]"].outcome == "failed"
 
@@ -71,7 +71,8 @@ def test_a_broken_native_precision_is_partial_and_the_speed_is_measured_in_fp32(
 
 
 def test_with_bf16_broken_the_speed_is_measured_in_tf32_once_that_has_passed():
-    found = trial(GELU("f(x, **k) * (nan if x.dtype == torch.bfloat16 else 1)"), simulated=True)
+    code = GELU("f(x, **k) * (nan if x.dtype == torch.bfloat16 else 1)")
+    found = trial(code, simulated=True, precisions=["fp32", "tf32", "bf16"])
     assert found.verdict.status == "partial", found
     assert {(one.dtype, one.fallbacks[0]) for one in found.verdict.benchmarks} == {("tf32", "in tf32: bf16 is broken")}
 
@@ -85,7 +86,7 @@ def test_with_bf16_broken_the_speed_is_measured_in_tf32_once_that_has_passed():
     ids=["wrong", "cannot be recorded"],
 )
 def test_a_broken_graph_is_partial_and_decoding_falls_back_visibly(code):
-    found = trial(code, simulated=True)
+    found = trial(code, simulated=True, precisions=["fp32", "bf16"])
     assert (found.verdict.status, found.names("failed")) == ("partial", ["graph[fp32]", "graph[bf16]"]), found
     generate = found.verdict.benchmarks[0]
     assert (generate.graph, generate.fallbacks) == (False, ["without a graph: graph[bf16] failed"])
@@ -98,6 +99,7 @@ def test_a_wait_inside_a_step_is_counted_and_named():
     assert "with the host waiting for the card, 1 time a step" in found.evidence.benchmarks[0].fallbacks
 
 
+@pytest.mark.usefixtures("every_round")
 def test_a_slow_device_gets_fewer_rounds_and_one_too_slow_is_skipped():
     code = "import workload.limits as limits\nlimits.Probe.read = lambda *a, **k: [limits.Reading({}, 1e9)]".format
     fewer, none = (trial(code(rate), simulated=True, only="train-benchmark") for rate in (7.7e7, 7.7e6))
@@ -112,6 +114,7 @@ def test_a_kernel_that_failed_its_check_is_never_timed():
     assert "with efficient attention in place of flash: it failed its check" in train.fallbacks
 
 
+@pytest.mark.usefixtures("untimed")
 def test_an_error_that_poisons_the_device_is_blamed_on_its_own_check_alone():
     code = """
     def poisoned(*arguments):
@@ -119,7 +122,7 @@ def test_an_error_that_poisons_the_device_is_blamed_on_its_own_check_alone():
         raise RuntimeError("an illegal memory access was encountered")
     card.KERNELS["Cudnn"].apply = poisoned
     """
-    found = trial(code, simulated=True)
+    found = trial(code, simulated=True, precisions=["fp32", "fp16", "bf16"])
     assert found.verdict.status == "partial", found
     assert found.names("failed") == ["attention[cudnn-fp16]", "attention[cudnn-bf16]"]
 
@@ -154,11 +157,16 @@ def test_a_misplaced_tensor_in_our_own_code_fails(file, right, wrong, check):
     source = (ROOT / "harness/workload" / file).read_text()
     assert right in source
     found = trial(
-        simulated=True, count=2, only=check, files={f"workload/{file}": source.replace(right, wrong).encode()}
+        simulated=True,
+        count=2,
+        only=check,
+        precisions=["fp32"],
+        files={f"workload/{file}": source.replace(right, wrong).encode()},
     )
     assert "expected all tensors on one device" in found.verdict.findings[0].cause
 
 
+@pytest.mark.slow
 def test_the_standard_profile_fits_a_4_gb_card_with_room_in_every_tolerance():
     """3.3 GB are left beside the driver's context. The benchmark is cut to the one sequence that it falls back to."""
     code = """
@@ -201,7 +209,7 @@ def test_a_card_that_takes_fp16_gradients_through_bf16_is_judged_so(claimed, out
     wrap(card, "as_the_product_reads", read)
     simulated.backend.Simulated.backward_precision = lambda self, precision: "{claimed}"
     """
-    found = trial(code, simulated=True, only="gradients|training|convolution")
+    found = trial(code, simulated=True, only="gradients|training|convolution", precisions=["fp16"])
     assert {found[f"{name}[fp16]"].outcome for name in ("gradients", "convolution")} == {outcome}
 
 

@@ -23,7 +23,7 @@ from harness.domain.progress import Progress
 
 
 @pytest.fixture(autouse=True)
-def mirror(tmp_path, monkeypatch):
+def mirror(quick, tmp_path, monkeypatch):
     """An empty cache, no settings of the host's, and a folder with a stand-in for every wheel."""
     for name in list(sources.os.environ):
         if name.startswith(("PIP_", "UV_")) or name.lower().endswith("_proxy"):
@@ -82,7 +82,7 @@ def serving(password=None, certificate=None):
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)
             server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"127.0.0.1:{server.server_port}"
         server.shutdown()
 

@@ -239,6 +239,7 @@ def test_a_crash_is_diagnosed_and_a_card_that_dies_does_not_leave_the_other_wait
     assert "dropped off the PCIe bus" in error["cause"] and "On card 1, the process died" in error["cause"]
 
 
+@pytest.mark.slow
 def test_a_hub_model_at_a_harsh_rate_gets_both_warnings():
     flags = ("--model", "distilgpt2", "--steps", "2", "--batch-size", "1", "--held-out", "0.01", "--lr", "1e-2")
     harsh, rose = trained("m", *flags)["warnings"]

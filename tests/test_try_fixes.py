@@ -14,6 +14,7 @@ from harness.domain.result import Check, Result
 from harness.jobs.running.record import changed_settings
 from harness.vendors import VENDORS
 
+pytestmark = pytest.mark.usefixtures("untimed")
 RUN = ("run", "--runner", "current", "--profile", "quick")
 RX_6600, IGPU = Card("amd", "RX 6600", 1, "gfx1032"), Card("amd", "Graphics", 0, integrated=True)
 

@@ -10,7 +10,8 @@ from support import QUICK_CPU, cells_of, gpumatrix, outcomes, stored_logs, write
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 
 
-def test_auto_takes_venv_without_an_engine_and_a_second_run_installs_nothing():
+@pytest.mark.parametrize("wheels", ["borrowed", pytest.param("real", marks=[pytest.mark.slow, pytest.mark.end_to_end])])
+def test_auto_takes_venv_without_an_engine_and_a_second_run_installs_nothing(wheels):
     done = gpumatrix("run", *QUICK_CPU, **NO_ENGINE)
     assert done.returncode == 0, done.stdout
     assert "Runner: venv. No Docker engine answers" in done.stderr

@@ -14,7 +14,7 @@ from support import ROOT, gpumatrix, write
 
 EXAMPLES = ROOT / "examples/ci"
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
-pytestmark = pytest.mark.xdist_group("workflows")
+pytestmark = [pytest.mark.slow, pytest.mark.end_to_end, pytest.mark.xdist_group("workflows")]
 
 
 def example(name):

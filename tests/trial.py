@@ -4,6 +4,7 @@ import json
 import sys
 import textwrap
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from support import ROOT, environment, write
@@ -26,24 +27,49 @@ nan = float("nan")
 def wrap(owner, name, change):
     real = getattr(owner, name)
     setattr(owner, name, lambda *a, **k: change(real, *a, **k))
+def hang():
+    with open(f"hung-{os.getppid()}", "ab", 0) as ticks:
+        while True:
+            time.sleep(0.02), ticks.write(b".")
 """
+# While a process is in hang(), its parent's clock gains a second with each tick, so no test waits for a time limit.
+FAST_CLOCK = """
+import os, selectors, sys, time
+ticks, clock, select = os.path.abspath(f"hung-{os.getpid()}"), time.monotonic, selectors.PollSelector.select
+time.monotonic = lambda: clock() + (os.path.getsize(ticks) if os.path.exists(ticks) else 0)
+selectors.PollSelector.select = lambda self, timeout=None: select(self, timeout and min(timeout, 0.1))
+"""
+# A group with none of the wanted checks is not even started.
 ONLY = """
-import re, pytest
+import pathlib, re, pytest
 
-def pytest_collection_modifyitems(config, items):
-    for item in items:
-        if any(not re.fullmatch({only!r}, marker.args[0]) for marker in item.iter_markers("check")):
-            item.add_marker(pytest.mark.skip("not in this trial"))
+def main(real, words, plugins):
+    patterns = {only!r}, {{None: ".*", **{precisions!r}}}.get(plugins[0].group.precision, "")
+    is_wanted = lambda name: all(re.fullmatch(pattern, name) for pattern in patterns)
+    class Only:
+        def pytest_collection_modifyitems(self, items):
+            for item in items:
+                if not all(is_wanted(marker.args[0]) for marker in item.iter_markers("check")):
+                    item.add_marker(pytest.mark.skip("not in this trial"))
+    names = re.findall(r'mark.check\\("(.+?)"', pathlib.Path(words[-1]).read_text())
+    return real(words, plugins=[*plugins, Only()]) if not names or any(map(is_wanted, names)) else 0
+wrap(pytest, "main", main)
 """
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 
 
 def inject(code):
     """A folder for PYTHONPATH that runs the code in every process that uses torch."""
     body = textwrap.indent(PRELUDE + textwrap.dedent(code), "    ")
-    guard = "import os, sys\ntry:\n  if sys.orig_argv[1:3] != ['-m', 'workload']:"
+    guard = "try:\n  if {'workload.worker', 'workload.use', '--multiprocessing-fork'} & {*sys.orig_argv}:"
     # Python would report a mistake here and carry on without the fault.
     ending = "\nexcept BaseException:\n  import traceback; traceback.print_exc(); os._exit(9)\n"
-    return write("fault/sitecustomize.py", guard + body + ending).parent.absolute()
+    return write("fault/sitecustomize.py", FAST_CLOCK + guard + body + ending).parent.absolute()
+
+
+@cache
+def real_weights():
+    return published_weights(offline=False, progress=Progress())
 
 
 @dataclass
@@ -62,9 +88,25 @@ class Trial:
         return f"{self.verdict.status}: {self.verdict.findings}\n{self.log[-3000:]}"
 
 
-def trial(code="", *, simulated=False, count=1, profile="quick", only=None, soak=0, files=None, env=None, **settings):
-    """`only` is a pattern for the checks to run besides those that every other needs."""
-    weights = published_weights(offline=False, progress=Progress()) if profile == "standard" else None
+def trial(
+    code="",
+    *,
+    simulated=False,
+    count=1,
+    profile="quick",
+    only=".*",
+    precisions=PRECISIONS,
+    soak=0,
+    files=None,
+    env=None,
+    **settings,
+):
+    """`only` is a pattern for the checks to run besides those that every other needs.
+
+    `precisions` lists those to check in, or gives each a further pattern.
+    """
+    precisions = precisions if isinstance(precisions, dict) else dict.fromkeys(precisions, ".*")
+    weights = real_weights() if profile == "standard" else None
     cell = Cell(Device("cpu", "cpu", count), installed_stack(), Settings(**settings))
     launch = Launch(cell, [Card("cpu", "cpu")] * count, profile.removesuffix("-seeded"), weights, soak)
     contents = launch.files(weights and str(weights), {}) | (files or {})
@@ -73,8 +115,7 @@ def trial(code="", *, simulated=False, count=1, profile="quick", only=None, soak
         contents["job.json"] = json.dumps(json.loads(contents["job.json"]) | {"backend": "simulated", "cards": cards})
         contents["job.json"] = contents["job.json"].encode()
         code = "import simulated.backend\nfrom simulated import card\n" + textwrap.dedent(code)
-    if only:
-        contents["conftest.py"] = ONLY.format(only=f"import|libraries|device|{only}").encode()
+    code = textwrap.dedent(code) + ONLY.format(only=f"import|libraries|device|{only}", precisions=precisions)
     folder, log = Path("work").absolute(), Log(Progress())
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -8,23 +8,24 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load_file
 from support import ROOT, cells_of, gpumatrix, write
+from warm import EVERY_PRECISION, UNTIMED
 
 TEXT = (ROOT / "harness/workload/data/text.txt").read_text() * 12
 TINY = ("train", "text.txt", "--model", "tiny", "--sequence-length", "32")
 
 
 @pytest.fixture(scope="session")
-def passes(tmp_path_factory):
-    """Real passes of this interpreter, made when first asked for."""
-    made = {}
+def passes(shared):
+    """Real passes of this interpreter, made when first asked for. That of one card covers every precision."""
 
     def of(count):
-        if count not in made:
-            folder = made[count] = tmp_path_factory.mktemp("passes")
+        def run(folder):
             matrix = write(folder / "m.yaml", f"devices: {{name: cpu, count: {count}}}")
-            cells_of("run", "-f", matrix, "--runner", "current", "--profile", "quick", "--out", folder)
+            env = {EVERY_PRECISION: "1" if count == 1 else "", UNTIMED: ""}
+            cells_of("run", "-f", matrix, "--runner", "current", "--profile", "quick", "--out", folder, **env)
             matrix.unlink()
-        return made[count]
+
+        return shared(f"passes-{count}", run)
 
     return of
 

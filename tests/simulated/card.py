@@ -14,7 +14,6 @@ from types import ModuleType, SimpleNamespace
 import torch
 from torch.nn import functional as F
 from torch.utils._python_dispatch import return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 TYPE, CARDS = "simulated", 4
@@ -49,6 +48,19 @@ def account(storage, index):
     state.held[index] += size
     state.peak[index] = max(state.peak[index], state.held[index])
     weakref.finalize(storage, free)
+
+
+def tree_map(change, tree):
+    """torch's own, and its tree_leaves, would take most of the card's time."""
+    if type(tree) in (tuple, list):
+        return type(tree)([tree_map(change, branch) for branch in tree])
+    return {key: tree_map(change, branch) for key, branch in tree.items()} if type(tree) is dict else change(tree)
+
+
+def tree_leaves(tree):
+    leaves = []
+    tree_map(leaves.append, tree)
+    return leaves
 
 
 def index_of(device):
