@@ -1,6 +1,7 @@
 """The `current` runner: this interpreter as it is."""
 
 import os
+import re
 import sys
 from dataclasses import replace
 from importlib import metadata, util
@@ -20,6 +21,13 @@ from harness.runners.on_host import OnHost
 from harness.runners.runner import Environment, Footprint
 
 MODULES, MODEL_MODULES = ("pytest", "pytest_benchmark"), ("torch", "numpy", "tiktoken", "safetensors")
+
+
+def _name_and_version(package: metadata.Distribution) -> tuple[str, str]:
+    """importlib would parse the whole README for each of the two, which takes seconds in a large environment."""
+    text = (package.read_text("METADATA") or "").partition("\n\n")[0]
+    name, version = (re.search(rf"(?m)^{key}: *(.+)$", text) for key in ("Name", "Version"))
+    return (name[1], version[1]) if name and version else (str(package.name), str(package.version))
 
 
 class CurrentRunner(OnHost):
@@ -72,7 +80,7 @@ class CurrentRunner(OnHost):
         return now if now.id == environment_id else "this interpreter or its packages have changed"
 
     def _as_it_is(self) -> Environment:
-        found = [(str(package.name), str(package.version)) for package in metadata.distributions()]
+        found = [_name_and_version(package) for package in metadata.distributions()]
         versions: dict[str, str] = {canonicalize_name(name): version for name, version in reversed(found)}
         listed = sorted({f"{name} {version}" for name, version in found})
         return Environment(digest(sys.version, listed), sys.executable, packages=dict(sorted(versions.items())))
