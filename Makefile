@@ -39,6 +39,11 @@ gpu-check:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# On Linux, PyPI's torch is a CUDA build of several gigabytes. The CPU build comes from pip's own sources, or else PyTorch's.
+CPU_TORCH = $(BIN)/python -m pip install --quiet --no-deps $(shell grep -om1 'torch==[0-9.]*' pyproject.toml)+cpu
+
 .venv/.dev: pyproject.toml .venv/.python
+	@[ "$$(uname)" != Linux ] || $(CPU_TORCH) 2>/dev/null || $(CPU_TORCH) --index-url https://download.pytorch.org/whl/cpu || \
+	  { echo "The tests need the CPU build of torch. Name a mirror of it in PIP_EXTRA_INDEX_URL, or a folder in PIP_FIND_LINKS."; exit 1; }
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ .venv/.run
