@@ -92,6 +92,22 @@ def test_another_package_needs_only_what_all_its_native_code_does():
     assert needs() == ["libgomp.so.1"]
 
 
+def test_a_bundled_library_is_found_whatever_its_name_ends_in():
+    bundled = {"cv.libs/libssl-81.so.1.1.1k": ["libz.so.1"], "cv.libs/engine.bin": []}
+    install("cv", {"cv/cv.abi3.so": ["libssl-81.so.1.1.1k", "engine.bin"], **bundled})
+    assert needs() == ["libz.so.1"]
+
+
+def test_one_packages_private_copy_of_a_common_library_does_not_serve_another():
+    module = stand_ins.linking("libgomp.so.1", flags=["-rpath=$ORIGIN/lib"])
+    install(
+        "torch", {"torch/_C.abi3.so": module, "torch/lib/libgomp.so.1": stand_ins.linking(flags=["-rpath=$ORIGIN"])}
+    )
+    assert needs() == []
+    install("trees", {"trees/libtrees.so": ["libgomp.so.1"]})
+    assert needs() == ["libgomp.so.1"]
+
+
 def test_a_search_path_counts_only_on_the_host_that_runs_the_binary():
     folder = write("private/libown.so", "").parent.absolute()
     install("own", {"own.abi3.so": stand_ins.linking("libown.so", flags=[f"-rpath={folder}"])})

@@ -7,7 +7,7 @@ counts only if torch is known to load it, or if none of a package's native code 
 import csv
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from harness.builds.binaries import Binary, DamagedBinary, read_binary
 
-LIBRARY = re.compile(r"\.so(\.\d+)*$")
+LIBRARY = re.compile(r"\.so(\.[^/]*)?$")  # a version may be any text, as in libssl.so.1.1.1k
 MODULE = re.compile(r"\.(cpython-[\w-]+|abi3t?)\.so$")
 NOT_AN_ENTRY = re.compile(r"\.libs/|/tests?/")  # what auditwheel has bundled, and test data
 # Every run loads these, at the import or later through dlopen.
@@ -43,30 +43,34 @@ class Site:
     def __init__(self, folder: Path, machine: str, runs_here: bool) -> None:
         """`runs_here`: a library that a binary's own search path leads to on this host is then found."""
         self.folder, self.machine, self.runs_here = folder, machine, runs_here
-        self.packages = {
-            str(canonicalize_name(record.parent.name.partition("-")[0])): _libraries_in(record)
+        self._records = {
+            str(canonicalize_name(record.parent.name.partition("-")[0])): _text(record)
             for record in sorted(folder.glob("*.dist-info/RECORD"))
         }
+        self.packages = {name: _libraries_in(record) for name, record in self._records.items()}
         self._read: dict[str, Binary | None] = {}
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         for file in (file for files in self.packages.values() for file in files):
             self._by_stem[_stem(file)].append(file)
 
-    def links_of(self, package: str) -> Links:
-        """What the package cannot work without."""
+    def links_of(self, package: str, common_libraries: Collection[str] = ()) -> Links:
+        """What the package cannot work without.
+
+        No package preloads another's copy of `common_libraries`, so one counts only if a search path leads to it.
+        """
         files = self.packages.get(package, [])
-        always = self._follow([file for file in files if ALWAYS_LOADED.match(file)])
+        always = self._follow([file for file in files if ALWAYS_LOADED.match(file)], common_libraries)
         entries = [file for file in files if not NOT_AN_ENTRY.search(file)]
         common: frozenset[str] | None = None
         for file in [file for file in entries if MODULE.search(file)] or entries:
             if self._binary(file):
-                outside = self._follow([file]).outside
+                outside = self._follow([file], common_libraries).outside
                 common = outside if common is None else common & outside
                 if not common:
                     break
         return Links(always.inside, always.outside | (common or frozenset()))
 
-    def _follow(self, files: list[str]) -> Links:
+    def _follow(self, files: list[str], common_libraries: Collection[str]) -> Links:
         inside, outside = set[str](), set[str]()
         reached = [binary for file in files if (binary := self._binary(file))]
         for binary in reached:  # it grows meanwhile
@@ -76,9 +80,21 @@ class Site:
                 provider = next(self._providers(name, binary), None)
                 (inside if provider else outside).add(name)
                 reached += [provider] if provider else []
-        folders = {folder for binary in reached for folder in binary.search_path} if self.runs_here else set()
-        found = {name for name in outside for folder in folders if _exists(folder / name)}
-        return Links(frozenset(inside), frozenset(outside - found))
+        # A package may hold it under a name without .so, which we do not read.
+        outside -= {name for name in outside if not LIBRARY.search(name) and self._holds(name)}
+        outside |= inside.intersection(common_libraries)
+        return Links(frozenset(inside), frozenset(name for name in outside if not self._leads_to(name, reached)))
+
+    def _leads_to(self, name: str, reached: list[Binary]) -> bool:
+        """Whether the search path of another of these binaries does."""
+        copies = [binary for binary in reached if name in (binary.path.name, binary.soname)]
+        folders = {folder for binary in reached if binary not in copies for folder in binary.search_path}
+        if any(copy.path.parent in folders for copy in copies):
+            return True
+        return self.runs_here and any(_exists(folder / name) for folder in folders)
+
+    def _holds(self, name: str) -> bool:
+        return any(f"/{name}," in record for record in self._records.values())
 
     def _providers(self, name: str, user: Binary) -> Iterator[Binary]:
         """Anywhere in the folder, those on the search path first: packages preload one another's with ctypes."""
@@ -96,10 +112,16 @@ class Site:
         return self._read[file]
 
 
-def _libraries_in(record: Path) -> list[str]:
-    with suppress(OSError, csv.Error):
-        lines = (line for line in record.read_text("utf-8", "replace").splitlines() if ".so" in line)
-        return [row[0] for row in csv.reader(lines) if LIBRARY.search(row[0])]
+def _text(record: Path) -> str:
+    with suppress(OSError):
+        return record.read_text("utf-8", "replace")
+    return ""
+
+
+def _libraries_in(record: str) -> list[str]:
+    with suppress(csv.Error):
+        rows = csv.reader(line for line in record.splitlines() if ".so" in line)
+        return [row[0] for row in rows if LIBRARY.search(row[0])]
     return []
 
 

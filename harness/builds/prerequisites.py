@@ -123,7 +123,7 @@ def required(site: Site, python: str, packages: Iterable[str] | None = None) -> 
     """What the installed files show. Of all packages, unless some are named."""
     found: dict[str, Prerequisite] = {}
     for package in sorted(site.packages if packages is None else packages, key=lambda name: name != "torch"):
-        links = site.links_of(package)
+        links = site.links_of(package, APT_PACKAGES)
         for name in sorted(links.outside):
             if re.fullmatch(r"\w[\w.+-]*", name, re.ASCII):  # it goes into a Dockerfile
                 found.setdefault(name, library(name, package))

@@ -98,7 +98,7 @@ def _ensure_layer(
         if recipe and layer.name == LINKED:
             layer = recipe.completed(layer)
             if not layer.prerequisites:
-                engine.client.api.tag(parent, *tag.split(":"))
+                engine.client.api.tag(parent, LAYERS, tag.partition(":")[2])
                 return
         log.step(f"building the {layer.name} layer")
         folder = Path(afterwards.enter_context(tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH))))
