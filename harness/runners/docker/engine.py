@@ -82,6 +82,19 @@ def images_folder_of(info: dict[str, Any]) -> str | None:
     return "/var/lib/containerd" if is_apart else info.get("DockerRootDir")
 
 
+def _default_client(version: str = "1.40") -> docker.DockerClient:
+    """That of DOCKER_HOST or the current context. With a version, so that the SDK asks nothing yet."""
+    try:
+        client = docker.from_env(version=version, timeout=15)
+    except ENGINE_ERRORS:
+        raise
+    except Exception as error:  # the SDK raises a bare one for a damaged context
+        raise HostError(f"Docker's current context cannot be read: {error}", "Make it again.") from error
+    if isinstance(client.api.verify, str):
+        client.api.trust_env = False  # REQUESTS_CA_BUNDLE would take the place of the engine's ca.pem
+    return client
+
+
 class Engine:
     def __init__(self, remote: Remote | None = None) -> None:
         self.remote = remote
@@ -97,13 +110,8 @@ class Engine:
 
     def _reach_ours(self) -> tuple[docker.DockerClient, dict[str, Any]]:
         with trouble("No Docker engine answers on its socket"):
-            try:
-                client = docker.from_env(timeout=15)
-            except ENGINE_ERRORS:
-                raise
-            except Exception as error:  # the SDK raises a bare one for a damaged context
-                raise HostError(f"Docker's current context cannot be read: {error}", "Make it again.") from error
-            return client, client.version()
+            about = _default_client().version(api_version=False)
+            return _default_client(about["ApiVersion"]), about
 
     def _reach(self, remote: Remote) -> tuple[docker.DockerClient, dict[str, Any]]:
         self.tunnel = remote.tunnel()  # it closes when we let go of it

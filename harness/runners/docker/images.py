@@ -133,6 +133,7 @@ def _commit_wheels(container: Container, folder: Path, layer: Layer, tag: str, c
 def _build_layer(engine: Engine, folder: Path, layer: Layer, parent: str, tag: str, offline: bool, log: Log) -> None:
     dockerfile = f"FROM {parent}\nLABEL {engine.owned} {UNFINISHED}=yes\n{layer.instructions}LABEL {UNFINISHED}=no\n"
     needs_network = layer.name in ("interpreter", *APT_LAYERS) and not offline
+    no_network = "NetworkDisabled" if engine.podman else "none"  # Podman takes a word it does not know for its default
     context: Any = pack({"Dockerfile": dockerfile.encode(), **files_under(folder)})
     events = engine.client.api.build(
         fileobj=context,
@@ -142,7 +143,7 @@ def _build_layer(engine: Engine, folder: Path, layer: Layer, parent: str, tag: s
         rm=True,
         forcerm=True,
         nocache=True,  # the tags are the cache
-        network_mode="host" if needs_network else "none",
+        network_mode="host" if needs_network else no_network,
         buildargs=proxies() if needs_network else {},  # Docker keeps these out of the history
     )
     output, error = "", None
