@@ -1,18 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCH ?= overhead against_transformers against_pip false_alarms site_scale input_scale remote_costs
+BENCH ?= overhead against_transformers against_pip false_alarms site_scale input_scale
 
 # Or every command that the tests and benchmarks start compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench gpu-kit gpu-check
+.PHONY: run test test-all test-large lint bench gpu-kit gpu-check
 
 run: .venv/.run
 	$(BIN)/gpumatrix run $(ARGS)
 
 # Idle threads must sleep, or the two workers spend their time spinning against each other.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder -p no:benchmark
+
 test: .venv/.dev
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder -p no:benchmark $(ARGS)
+	$(PYTEST) -m quick $(ARGS)
+
+test-all: .venv/.dev
+	$(PYTEST) -m 'not large' $(ARGS)
+
+test-large: .venv/.dev
+	$(PYTEST) -m large --large $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,84 +1,66 @@
-"""Tests that need something of the machine are never skipped silently: the closing summary names each."""
+"""The tiers of the tests. One that needs something of the machine is never skipped silently: the summary names it."""
 
 import os
 import shutil
-import time
 from collections import defaultdict
 from functools import cache
 
 import pytest
 from support import chromium
 
-from harness.domain.errors import HostError
 from harness.vendors import find_cards
 
-pytest_plugins = ["quick", "using", "indexes", "lab"]
-SERVERS = {
-    "dockerd": ("dockerd", "mount"),
-    "sshd": ("sshd", "ssh", "dockerd", "openssl"),
+pytest_plugins = ["quick", "using", "indexes", "engines", "cluster"]
+# `make test` runs the tests that have none of these markers.
+NOT_QUICK = {"engine", "guest", "slurm", "browser", "actionlint", "packaging", "slow", "gpu", "large", "musa_source"}
+AS_ROOT = {
+    "guest": ("qemu-system-x86_64", "mmdebstrap", "socat", "ssh", "openssl", "curl"),
     "slurm": ("slurmctld", "slurmd", "sbatch", "munged"),
-    "podman": ("podman", "catatonit"),
 }
-PROGRAMS = {
-    "compiler": ("gcc", "g++"),
-    "git": ("git",),
-    "actionlint": ("actionlint", "shellcheck"),
-    "registry": ("docker-registry",),
-}
-NEEDS = ("engine", "gpu", *PROGRAMS, "browser", "large", "musa_source", *SERVERS)
-START = time.monotonic()
+PROGRAMS = {"compiler": ("gcc", "g++"), "git": ("git",), "actionlint": ("actionlint", "shellcheck")}
+NEEDS = ("large", "gpu", *PROGRAMS, "browser", "musa_source", *AS_ROOT)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--large", action="store_true", help="also use real CUDA wheels and images")
+    parser.addoption("--large", action="store_true", help="also run what takes hours or downloads gigabytes")
     parser.addoption("--torch-musa", metavar="CLONE", help="hold the MUSA backend to this clone of torch_musa")
-    parser.addoption("--minutes", type=float, help="start no test after this long, and name those that are left")
-    parser.addoption("--require-engine", action="store_true", help="fail, not skip, without a Docker engine")
-    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+    parser.addoption("--require", default="", metavar="NEED,...", help=f"fail, not skip, without these of {NEEDS}")
 
 
 @cache
 def lacking(need, config):
-    if need == "engine":
-        from harness.runners.docker.engine import Engine
-
-        try:
-            Engine()
-        except HostError as error:
-            return error.cause
     if need == "gpu" and all(card.vendor == "cpu" for card in find_cards()):
         return "No GPU was found."
     if need in PROGRAMS and not all(map(shutil.which, PROGRAMS[need])):
         return f"They need {' and '.join(PROGRAMS[need])}."
-    if need in SERVERS and not (all(map(shutil.which, SERVERS[need])) and os.getuid() == 0):
-        return f"They need root, and these programs: {', '.join(SERVERS[need])}."
+    if need in AS_ROOT and not (all(map(shutil.which, AS_ROOT[need])) and os.getuid() == 0):
+        return f"They need root, and these programs: {', '.join(AS_ROOT[need])}."
     if need == "browser" and not chromium():
         return "Chromium is not installed."
     if need == "large" and not config.getoption("--large"):
-        return "They download 10 GB, so they need `make test ARGS=--large`."
+        return "They take hours or download gigabytes, so they need `make test-large`."
     if need == "musa_source" and not config.getoption("--torch-musa"):
-        return "They read a clone of MooreThreads/torch_musa: `make test ARGS=--torch-musa=/its/path`."
+        return "They read a clone of MooreThreads/torch_musa: `make test-all ARGS=--torch-musa=/its/path`."
     return None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     for need in NEEDS:
-        reason = item.get_closest_marker(need) and lacking(need, item.config)
-        if reason and item.config.getoption(f"--require-{need}", False):
-            pytest.fail(reason, pytrace=False)
-        if reason:
+        if reason := item.get_closest_marker(need) and lacking(need, item.config):
+            if need in item.config.getoption("--require").split(","):
+                pytest.fail(reason, pytrace=False)
             item.user_properties.append(("lacks", (need, reason)))
             pytest.skip(reason)
-    if (minutes := item.config.getoption("--minutes")) is not None and time.monotonic() - START > 60 * minutes:
-        reason = f"This machine did not reach them in {minutes:g} minutes. `make test` runs them all."
-        item.user_properties.append(("lacks", ("further", reason)))
-        pytest.skip(reason)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The groups take longest for what they cover, so they come last."""
-    items.sort(key=lambda item: bool(item.get_closest_marker("xdist_group")))
+    """The groups are the longest pieces of work, so they start first."""
+    for item in items:
+        if not NOT_QUICK & {marker.name for marker in item.iter_markers()}:
+            item.add_marker("quick")
+    items.sort(key=lambda item: not item.get_closest_marker("xdist_group"))
 
 
 def pytest_terminal_summary(terminalreporter):

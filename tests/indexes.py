@@ -1,6 +1,5 @@
 """A package index on loopback, and a cache of the test's own."""
 
-import os
 import threading
 import zipfile
 from contextlib import contextmanager
@@ -8,19 +7,16 @@ from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from support import expand, gpumatrix
-
-from harness.domain.execution import Log
-from harness.domain.progress import Progress
-from harness.runners.docker.runner import DockerRunner
+from support import gpumatrix
 
 RUNNERS = ["venv", pytest.param("docker", marks=[pytest.mark.engine, pytest.mark.xdist_group("engine")])]
 
 
 @pytest.fixture
-def empty_cache(quick, tmp_path, monkeypatch):
-    if "docker" in os.environ["PYTEST_CURRENT_TEST"]:  # the base must not belong to this cache, or it would go with it
-        DockerRunner(offline=False).accept(expand(device=["cpu"])[0], Log(Progress()))
+def empty_cache(request, quick, container_test, tmp_path, monkeypatch):
+    """What a test builds belongs to this cache, so `clean` takes that away and no more."""
+    if request.node.get_closest_marker("engine"):
+        request.getfixturevalue("tiny_image")
     monkeypatch.setenv("GPUMATRIX_CACHE", str(tmp_path / "cache"))
     yield
     gpumatrix("clean", "--downloads")

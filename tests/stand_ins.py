@@ -21,6 +21,21 @@ for file in [*site.glob("torch/lib/*.so*"), *site.glob("nvidia/*/lib/*.so*"), *s
     ctypes.CDLL(str(file))
 """
 
+SANDBOX_CHECK = """
+import json, os, pytest
+from pathlib import Path
+
+def test_sandbox():
+    status = Path("/proc/self/status").read_text()
+    assert os.getuid() != 0 and "CapBnd:\\t0000000000000000" in status and "NoNewPrivs:\\t1" in status
+    assert Path("/proc/net/route").read_text().splitlines()[1:] == []
+    assert "CUDA_VISIBLE_DEVICES" not in os.environ
+    assert os.statvfs("/opt/venv").f_flag & os.ST_RDONLY
+
+def test_bytecode():
+    assert os.path.exists(pytest.__cached__) and os.path.exists(json.__cached__)
+"""
+
 
 def library(source="int nothing;"):
     command = ["gcc", "-shared", "-fPIC", "-nostdlib", "-x", "c", "-", "-o", "stand-in.so"]
@@ -64,7 +79,7 @@ def wheel(folder, name, version, files=None, requires=(), extras=()):
     path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w") as archive:
         for member, content in {**files, record: "".join(f"{member},,\n" for member in [*files, record])}.items():
-            archive.writestr(member, content)
+            archive.writestr(zipfile.ZipInfo(member), content)  # undated, so that its hash stays the same
     return path
 
 

@@ -1,4 +1,4 @@
-"""The docker runner, on a real engine."""
+"""The docker runner, on a real engine and the default base, with stand-ins for the large wheels."""
 
 import json
 import os
@@ -8,81 +8,46 @@ import signal
 import subprocess
 from pathlib import Path
 
-import docker
 import pytest
 import stand_ins
-from support import (
-    COMMAND,
-    QUICK_CPU,
-    SLEEPING_THREADS,
-    TORCH,
-    cells_of,
-    environment,
-    gpumatrix,
-    hear_signals,
-    outcomes,
-    put_tool,
-    stored_logs,
-    write,
-)
-from using import TEXT, TINY, trained
+from engines import TINY_TORCH, containers, guest, host_has_engine
+from lab import own_checks, started
+from support import COMMAND, cells_of, environment, gpumatrix, outcomes, put_tool, stored_logs, write
 
-pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("engine")]
-RUN = ("run", *QUICK_CPU, "--runner", "docker")
-BUILD = ("build", *QUICK_CPU, "--runner", "docker")
+import harness
+from harness.builds import recipe
+from harness.runners.docker import bases
+
+pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("engine"), pytest.mark.usefixtures("tiny_image", "client")]
+RUN = ("run", "--runner", "docker")
+BUILD = ("build", "--device", "cpu", "--torch", TINY_TORCH, "--runner", "docker")
 
 
-def containers(client):
-    return {container.id for container in client.containers.list(all=True, filters={"name": "gpumatrix-"})}
+def with_check(source, more=""):
+    write("test_mine.py", source)
+    write("matrix.yaml", f"devices: cpu\ntorch: none\nchecks: test_mine.py\n{more}")
 
 
-@pytest.fixture(autouse=True)
-def client():
-    client = docker.from_env()
-    before = containers(client)
-    yield client
-    assert containers(client) <= before, "a container outlived its run"
-
-
-@pytest.fixture(scope="module")
-def cpu_image(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cpu")
-    return cells_of(*BUILD, "-f", write(folder / "m.yaml", "devices: cpu"), "--out", folder)[0]["image"]
-
-
-@pytest.fixture
-def own_cache(tmp_path, monkeypatch, cpu_image):
-    """What the test builds belongs to this cache, so `clean` takes that away and no more."""
-    monkeypatch.setenv("GPUMATRIX_CACHE", str(tmp_path / "cache"))
-    yield
-    gpumatrix("clean", "--downloads")
-
-
-def test_real_gpt2_passes_locked_down_and_a_second_run_builds_nothing(client):
-    write(
-        "test_walls.py",
-        """
-        import os
-        from pathlib import Path
-
-        def test_walls():
-            status = Path("/proc/self/status").read_text()
-            assert os.getuid() != 0 and "CapBnd:\\t0000000000000000" in status and "NoNewPrivs:\\t1" in status
-            assert [line.split()[0] for line in Path("/proc/net/route").read_text().splitlines()[1:]] == []
-            assert "CUDA_VISIBLE_DEVICES" not in os.environ
-            assert os.statvfs("/weights").f_flag & os.statvfs("/opt/venv").f_flag & os.ST_RDONLY
-        """,
-    )
-    write("matrix.yaml", "checks: test_walls.py\nenv: {CUDA_VISIBLE_DEVICES: 1, OMP_WAIT_POLICY: passive}")
-    (first,) = cells_of("run", "--device", "cpu", "--torch", TORCH, "--runner", "docker")
-    assert (first["status"], first["weights"], first["loaded"]["torch"]) == ("pass", "published", TORCH)
-    assert outcomes(first)["test_walls.py::test_walls"] == "passed"
+def test_a_cell_runs_locked_down_with_bytecode_and_a_second_run_builds_nothing(client):
+    with_check(stand_ins.SANDBOX_CHECK, "env: {CUDA_VISIBLE_DEVICES: 1}")
+    (first,) = cells_of(*RUN)
+    assert (first["status"], list(outcomes(first).values())) == ("pass", ["passed"] * 2)
+    assert "FROM python:3.11-slim-bookworm" in first["dockerfile"].replace("ARG BASE=", "FROM ")
 
     images = {image.id for image in client.images.list(all=True)}
-    Path("matrix.yaml").unlink()
-    (second,) = cells_of("run", *QUICK_CPU, "--offline")
+    (second,) = cells_of("run", "--offline")
     assert (second["status"], second["runner"], second["image_id"]) == ("pass", "docker", first["image_id"])
     assert {image.id for image in client.images.list(all=True)} == images
+
+
+def test_a_host_without_the_cells_python_has_the_bytecode_compiled_in_the_image(empty_cache, monkeypatch):
+    monkeypatch.setattr(recipe, "find_python", lambda *_: None)
+    stand_ins.wheel("index", "own", "1.0", {"own.py": ""})
+    with_check(
+        "import os, own\ndef test_it():\n    assert os.path.exists(own.__cached__)", "index: index\npackages: own"
+    )
+    assert [result.status for result in harness.run(harness.Options(runner="docker"))] == ["pass"]
+    assert not Path("cache/bytecode").exists()
 
 
 @pytest.mark.parametrize(
@@ -92,32 +57,23 @@ def test_real_gpt2_passes_locked_down_and_a_second_run_builds_nothing(client):
         ("import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(999)", "time limit"),
         ("import os, signal, time; os.kill(os.getppid(), signal.SIGSTOP); time.sleep(999)", "time limit"),
     ],
+    ids=["crash", "hang", "frozen supervisor"],
 )
 def test_a_crash_or_a_hang_in_the_container_names_the_check(body, cause):
-    write("test_die.py", f"def test_die():\n    {body}")
-    write("matrix.yaml", f"checks: test_die.py\ntimeout: 60\n{SLEEPING_THREADS}")
+    with_check(f"def test_first():\n    pass\ndef test_die():\n    {body}", "timeout: 60")
     (cell,) = cells_of(*RUN, code=1)
-    assert (cell["stage"], outcomes(cell)["logits[fp32]"], cell["benchmarks"]) == (
-        "test_die.py::test_die",
-        "passed",
-        [],
-    )
+    assert (cell["stage"], outcomes(cell)["test_mine.py::test_first"]) == ("test_mine.py::test_die", "passed")
     assert cause in cell["findings"][0]["cause"]
 
 
-def test_two_processes_train_together_in_a_container_without_a_network():
-    write("matrix.yaml", f"torch: {TORCH}\ndevices: {{name: cpu, count: 2}}\n{SLEEPING_THREADS}")
-    (cell,) = cells_of("run", "--runner", "docker", "--profile", "quick", "--soak", "1s")
-    assert {outcomes(cell)[name] for name in ("all-reduce", "broadcast", "ddp[fp32]", "soak")} == {"passed"}
-    assert (cell["status"], cell["benchmarks"][-1]["cards"]) == ("pass", 2)
-
-
 @pytest.mark.parametrize("has_python", [True, False])
-def test_without_torch_the_base_brings_the_framework_and_may_lack_python(client, cpu_image, own_cache, has_python):
+def test_without_torch_the_base_brings_the_framework_and_may_lack_python(client, tiny_image, empty_cache, has_python):
     interpreters = "/usr/bin/python3* /usr/local/bin/python*"
     change = "python3 -c 'import site; print(site.getsitepackages()[0])' | xargs -I{} install -D /dev/null {}/theirs.py"
-    change = change if has_python else f"apt-get purge -y 'python3*' && rm -f {interpreters}"
-    write("Dockerfile", f"FROM {cpu_image}\nRUN rm -r /opt/venv && hash -r && {change}")
+    change = change if has_python else f"rm -rf /usr/local/lib/python* {interpreters}"
+    if not has_python:  # a base that is made from Debian's packages
+        change = f"(! dpkg -s python3 || apt-get purge -y 'python3*') && {change}"
+    write("Dockerfile", f"FROM {tiny_image}\nRUN rm -r /opt/venv && hash -r && {change}")
     client.images.build(path=".", tag="their-base", rm=True, forcerm=True, network_mode="none")
     body = f"assert not find_spec('torch') and bool(find_spec('theirs')) == {has_python}"
     write("test_mine.py", f"from importlib.util import find_spec\ndef test_it():\n    {body}")
@@ -135,17 +91,10 @@ def test_without_torch_the_base_brings_the_framework_and_may_lack_python(client,
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
 def test_no_container_outlives_an_interrupted_run(client, stop):
-    write("test_wait.py", "def test_wait():\n    import time; time.sleep(999)")
-    write("matrix.yaml", f"torch: {TORCH}\ndevices: [T4, cpu]\nchecks: test_wait.py")
+    own_checks("devices: [T4, cpu]\nenv: {SLEEP: 999}")
     before = containers(client)
-    with subprocess.Popen(
-        [*COMMAND, "run", "--runner", "docker", "--profile", "quick"],
-        stderr=subprocess.PIPE,
-        text=True,
-        env=environment(),
-        preexec_fn=hear_signals,
-    ) as process:
-        assert any("check test_wait.py" in line for line in process.stderr)
+    with started(*RUN) as process:
+        assert any("check test_mine.py" in line for line in process.stderr)
         assert containers(client) - before
         process.send_signal(stop)
         process.communicate()
@@ -153,29 +102,22 @@ def test_no_container_outlives_an_interrupted_run(client, stop):
         cells_of(*BUILD, "--out", "next")  # the next start sweeps
     else:
         assert process.returncode == 130
-        assert "t4-cuda" in Path("reports/index.html").read_text()
+        assert "T4" in Path("reports/index.html").read_text()
     assert containers(client) <= before
     assert [json.loads(path.read_text())["status"] for path in Path("reports/results").glob("*.json")] == ["untested"]
 
 
-def test_train_generate_and_exec_use_the_image_that_passed_and_leave_the_users_files(client):
-    write("matrix.yaml", "setup: touch /marked\nworkaround: {note: Mine, env: {MY_FIX: 'on'}}"), write("text.txt", TEXT)
+def test_exec_uses_the_image_that_passed_and_leaves_the_users_files(client, mountable):
+    own_checks("devices: cpu\nsetup: touch /marked\nworkaround: {note: Mine, env: {MY_FIX: 'on'}}")
     (cell,) = cells_of(*RUN)
     user = {"SUDO_UID": 1234, "SUDO_GID": 1234} if os.getuid() == 0 else {}
-    Path().chmod(0o777)
     try:
-        assert trained("made/m", "--steps", "3", **user)["image_id"] == cell["image_id"]
-        assert len(json.loads(gpumatrix("generate", "--model", "made/m", "-n", "2", "--json").stdout)["samples"]) == 2
-        script = "ls /marked text.txt; echo $MY_FIX; cat > made/typed; echo oops >&2; exit 7"
+        script = "ls /marked matrix.yaml; echo $MY_FIX; cat > typed; echo oops >&2; exit 7"
         command = [*COMMAND, "exec", "--", "sh", "-c", script]
         done = subprocess.run(command, input="hi", capture_output=True, text=True, env=environment(**user))
-        assert (done.returncode, done.stdout.split(), done.stderr.split()[-1]) == (
-            7,
-            ["/marked", "text.txt", "on"],
-            "oops",
-        )
-        assert Path("made/typed").read_text() == "hi"
-        assert {path.stat().st_uid for path in Path().glob("made/**/*")} == {user.get("SUDO_UID", os.getuid())}
+        assert (done.returncode, done.stderr.split()[-1]) == (7, "oops"), done.stderr
+        assert done.stdout.split() == ["/marked", "matrix.yaml", "on"]
+        assert (Path("typed").read_text(), Path("typed").stat().st_uid) == ("hi", user.get("SUDO_UID", os.getuid()))
         assert gpumatrix("exec", "absent-program").returncode == 127
 
         ours, theirs = pty.openpty()
@@ -184,70 +126,42 @@ def test_train_generate_and_exec_use_the_image_that_passed_and_leave_the_users_f
             os.write(ours, b"9\n")
             assert process.wait(120) == 9
 
-        client.images.get(cells_of(*BUILD, "-f", write("plain.yaml", "note: n"), "--out", "other")[0]["image"]).tag(
-            cell["image"]
-        )
+        client.images.get(cell["base_id"]).tag(cell["image"])
         done = gpumatrix("exec", "true")
         assert (done.returncode, "is now another" in done.stderr) == (3, True)
     finally:
         client.images.remove(cell["image"])
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
-def test_training_in_a_container_saves_when_told_to_stop_and_ends_with_a_killed_host(client, stop):
-    write("text.txt", TEXT)
-    command = [
-        *COMMAND,
-        *TINY,
-        "--save-to",
-        "m",
-        *RUN[1:],
-        "--unverified",
-        "--max-minutes",
-        "9",
-        "--evaluate-every",
-        "2",
-    ]
-    before = containers(client)
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as process:
-        assert any(line.startswith("step 2 ") for line in process.stderr)
-        (started,) = containers(client) - before
-        process.send_signal(stop)
-        process.communicate()
-    assert Path("m/checkpoint.safetensors").exists() == (stop == signal.SIGTERM)
-    if stop == signal.SIGKILL:
-        assert client.containers.get(started).wait(timeout=60)["StatusCode"] == 1
-        cells_of(*BUILD)  # the next start sweeps
-
-
 def test_a_card_that_the_engine_cannot_pass_is_an_error():
     put_tool("bin", "nvidia-smi", "echo '0, GPU-aa, NVIDIA L4, 580.9, 8.9'")
-    stand_ins.wheel("index", "torch", "2.8.0+cu126")
-    write("matrix.yaml", "devices: L4\ntorch: 2.8.0\ncuda: 12.6\nindex: index")
-    path = f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}"
-    try:
-        flags = ("--runner", "docker", "--profile", "quick")
-        (cell,) = cells_of("run", *flags, code=3, PATH=path, GPUMATRIX_CACHE="cache")
-    finally:
-        gpumatrix("clean", GPUMATRIX_CACHE="cache")
+    own_checks("devices: L4")
+    (cell,) = cells_of(*RUN, code=3, PATH=f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}")
     assert (cell["status"], cell["stage"], cell["checks"]) == ("error", "run", [])
     assert "nvidia-ctk runtime configure" in cell["findings"][0]["fix"]
 
 
 def test_setup_runs_in_the_image_and_a_failing_line_fails_its_cell_alone(client):
-    write("test_setup.py", "def test_setup():\n    import six\n    assert open('/made').read() == 'a b\\n'")
+    check = """
+        import pytest
+
+        def test_setup():
+            assert (open("/made").read(), pytest.patched) == ("a b\\n", True)
+    """
+    write("test_setup.py", check)
+    patch = "echo patched = True | tee -a /opt/venv/lib/*/site-packages/pytest/__init__.py"  # its bytecode must not win
     write(
         "matrix.yaml",
         f"""
-        torch: {TORCH}
-        packages: six
+        torch: none
+        checks: test_setup.py
         include:
           - {{device: cpu, name: bad, setup: "echo it broke; exit 7"}}
           - {{device: cpu, name: absent, base: "localhost:1/absent"}}
-          - {{device: cpu, name: good, setup: ["echo 'a b' > /made", pip --version], checks: test_setup.py}}
+          - {{device: cpu, name: good, setup: ["echo 'a b' > /made", "{patch}"]}}
         """,
     )
-    bad, absent, good = cells_of("run", "--runner", "docker", "--profile", "quick", code=1)
+    bad, absent, good = cells_of(*RUN, code=1)
     client.images.remove(good["image"])
     assert [(cell["status"], cell["stage"]) for cell in (bad, absent, good)] == [
         ("fail", "build"),
@@ -257,22 +171,51 @@ def test_setup_runs_in_the_image_and_a_failing_line_fails_its_cell_alone(client)
     assert "it broke" in bad["findings"][0]["cause"]
 
 
-def test_a_base_without_the_declared_python_is_refused(cpu_image):
-    (cell,) = cells_of(*BUILD, "--base-image", cpu_image, "--python", "3.14", code=3)
-    assert "not 3.14" in cell["findings"][0]["cause"]
+def test_a_base_without_the_declared_python_is_refused(tiny_image):
+    (cell,) = cells_of(*BUILD, "--base-image", tiny_image, "--python", "3.13", code=3)
+    assert "not 3.13" in cell["findings"][0]["cause"]
 
 
-def test_a_compiled_mode_gets_a_compiler_in_the_image_that_its_cells_share():
-    write("matrix.yaml", "modes: {eager: {}, compiled: {compile: true}}")
-    eager, compiled = cells_of(*RUN)
-    assert eager["image_id"] == compiled["image_id"]
-    assert [cell["benchmarks"][-1]["compiled"] for cell in (eager, compiled)] == [False, True]
-    assert [bool(cell["benchmarks"][-1]["compile_seconds"]) for cell in (eager, compiled)] == [False, True]
+def test_without_a_registry_the_base_is_made_from_debians_packages(client, empty_cache, monkeypatch):
+    monkeypatch.setattr(bases, "default_base", lambda _: "localhost:1/absent")
+    own_checks("devices: cpu")
+    (result,) = harness.run(harness.Options(runner="docker"))
+    assert (result.status, result.base_id) == ("pass", client.images.get(bases.BOOTSTRAPPED).id)
+
+
+@pytest.mark.compiler
+def test_the_default_base_gets_the_libraries_and_the_compiler_that_wheels_need(empty_cache):
+    """As Triton does, the check builds a module against Python's headers in the sandbox, and loads it."""
+    extension = "seer.cpython-311-x86_64-linux-gnu.so"
+    stand_ins.wheel("index", "seer", "1.0", {extension: stand_ins.linking("libatomic.so.1", "libquadmath.so.0")})
+    check = f"""
+        import ctypes, subprocess, sysconfig
+
+        def test_libraries():
+            ctypes.CDLL(sysconfig.get_path("purelib") + "/{extension}")
+
+        def test_compiler():
+            command = ["g++", "-shared", "-fPIC", "-I", sysconfig.get_path("include"), "-xc", "-", "-o", "/tmp/it.so"]
+            subprocess.run(command, input=b"#include <Python.h>\\nint answer() {{ return 42; }}", check=True)
+            assert ctypes.CDLL("/tmp/it.so").answer() == 42
+    """
+    with_check(check, "index: index\npackages: seer\ncompile: true")
+    assert list(outcomes(cells_of(*RUN)[0]).values()) == ["passed"] * 2
+
+
+@pytest.mark.compiler
+def test_a_library_that_nothing_brings_fails_the_build(empty_cache):
+    stand_ins.wheel(
+        "index", "seer", "1.0", {"seer.cpython-311-x86_64-linux-gnu.so": stand_ins.linking("libsight.so.1")}
+    )
+    own_checks("devices: cpu\nindex: index\npackages: seer")
+    (cell,) = cells_of(*RUN, code=1)
+    assert cell["stage"] == "build" and "libsight.so.1, which seer needs" in cell["findings"][0]["cause"]
 
 
 @pytest.mark.compiler
 @pytest.mark.parametrize(("hip", "status", "loaded"), [(70226015, "built", "7.2"), (60443482, "fail", "6.4")])
-def test_a_rocm_image_reports_the_hip_that_it_loads(own_cache, hip, status, loaded):
+def test_a_rocm_image_reports_the_hip_that_it_loads(empty_cache, hip, status, loaded):
     stand_ins.rocm_index("index", hip)
     write("matrix.yaml", "index: index")
     (cell,) = cells_of("build", "--rocm", "7.2", "--torch", "2.13.0", "--runner", "docker", code=status == "fail")
@@ -280,16 +223,17 @@ def test_a_rocm_image_reports_the_hip_that_it_loads(own_cache, hip, status, load
 
 
 @pytest.mark.compiler
-def test_the_matrix_suggested_for_an_rx_5700_builds_its_code_and_no_other(own_cache):
+def test_the_matrix_suggested_for_an_rx_5700_builds_its_code_and_no_other(empty_cache):
     stand_ins.amd_index("index")
     suggested = cells_of("plan", "--device", "RX 5700", "--cuda", "12.8")[0]["suggested_matrix"]
     write("matrix.yaml", re.sub(r"index: .*", "index: index", suggested).replace("RX 5700", "RX 5700, RX 6800"))
     assert "would run on this host" in cells_of("build", "--runner", "docker", code=3)[0]["findings"][0]["cause"]
 
-    right, other = cells_of("build", "--runner", "docker", code=1, UV_FIND_LINKS=Path("index").absolute())
+    trusted = f"{os.environ['UV_FIND_LINKS']},{Path('index').absolute()}"
+    right, other = cells_of("build", "--runner", "docker", code=1, UV_FIND_LINKS=trusted)
     assert (right["status"], right["loaded"]["rocm"], right["architectures"]) == ("built", "7.14.0", ["gfx1010"])
     assert (other["status"], other["stage"]) == ("fail", "architectures")
-    gpumatrix("dockerfile", UV_FIND_LINKS=Path("index").absolute())
+    gpumatrix("dockerfile", UV_FIND_LINKS=trusted)
     named = re.findall(r"(?m)^#   (\S*(?:torch|rocm)\S*)", Path("context/Dockerfile").read_text())
     assert named == ["rocm", "rocm-sdk-core", "torch", "amd-torch-device-gfx1010", "rocm-sdk-device-gfx1010"]
 
@@ -303,7 +247,7 @@ def test_doctor_asks_the_real_engine_for_a_gpu_runtime(client):
 
 
 @pytest.mark.compiler
-def test_a_musa_image_keeps_the_torch_of_its_base_and_clean_keeps_the_users_image(client, cpu_image, own_cache):
+def test_a_musa_image_keeps_the_torch_of_its_base_and_clean_keeps_the_users_image(client, tiny_image, empty_cache):
     Path("libmusart.so").write_bytes(stand_ins.library())
     write("version.json", '{"musa_toolkits": {"version": "4.2.0"}}')
     write("torch.py", stand_ins.torch_source("2.5.0"))
@@ -311,11 +255,11 @@ def test_a_musa_image_keeps_the_torch_of_its_base_and_clean_keeps_the_users_imag
     write(
         "Dockerfile",
         f"""
-        FROM {cpu_image}
+        FROM {tiny_image}
         COPY libmusart.so /musa/lib/
         COPY version.json /musa/
         COPY torch.py torch_musa.py /tmp/
-        RUN mv /opt/venv /opt/vendor && cd /opt/vendor/lib/*/site-packages && rm -r torch torch-* && mv /tmp/*.py .
+        RUN mv /opt/venv /opt/vendor && cd /opt/vendor/lib/*/site-packages && rm -r torch.py torch-* && mv /tmp/*.py .
         ENV PATH=/opt/vendor/bin:$PATH
         ENTRYPOINT ["false"]
         USER 1234
@@ -330,48 +274,29 @@ def test_a_musa_image_keeps_the_torch_of_its_base_and_clean_keeps_the_users_imag
         gpumatrix("clean")
         tags = {tag for image in client.images.list() for tag in image.tags}
         assert right["image"] not in tags
-        assert {"stand-in-musa:latest", cpu_image} <= tags
+        assert {"stand-in-musa:latest", tiny_image} <= tags
     finally:
         client.images.remove("stand-in-musa")
 
 
 @pytest.mark.compiler
 @pytest.mark.parametrize("buildkit", ["0", "1"], ids=["classic", "buildkit"])
-def test_an_exported_context_builds_with_plain_docker_build(client, own_cache, buildkit):
+def test_an_exported_context_builds_with_plain_docker_build(client, empty_cache, mountable, buildkit):
     stand_ins.cuda_index("index")
     write("matrix.yaml", "index: index\nsetup: touch /made")
     flags = ("dockerfile", "--torch", "2.8.0", "--cuda", "12.6", "--cudnn", "9.91", "--out", "my context")
     assert gpumatrix(*flags).stdout == "my context\n"
     assert gpumatrix(*flags).returncode == 2, "an export is never overwritten"
-    # Debian's client has BuildKit built in; newer ones need the buildx plugin.
-    command = "/usr/bin/docker" if Path("/usr/bin/docker").exists() else "docker"
-    build = [command, "build", "--network", "none", "-t", "exported", "my context"]
-    subprocess.run(build, check=True, env=environment(DOCKER_BUILDKIT=buildkit))
+    build = f"DOCKER_BUILDKIT={buildkit} docker build --network none -t exported '{Path.cwd()}/my context'"
+    if host_has_engine():
+        subprocess.run(build, shell=True, check=True)
+    else:  # its client has the buildx plugin
+        guest("run", f"DOCKER_HOST=unix:///run/main.sock {build}")
     try:
-        script = "pip list && pytest --version && ls /made"
+        script = (
+            "ls /opt/venv/lib/*/site-packages && pytest --version && ls /made && echo cards=$NVIDIA_VISIBLE_DEVICES"
+        )
         output = client.containers.run("exported", ["sh", "-c", script], network_mode="none", remove=True).decode()
-        assert "9.91.2.1" in output
+        assert "9.91.2.1" in output and "cards=all" in output
     finally:
         client.images.remove("exported")
-
-
-@pytest.mark.large
-def test_the_cudnn_axis_is_real():
-    axes = ("--torch", "2.8.0", "--cuda", "12.8", "--cudnn", "9.10", "--cudnn", "9.29", "--cudnn", "9.1")
-    cells = cells_of("build", *axes, "--runner", "docker", "--force", code=1)
-    assert [cell["prediction"] for cell in cells] == ["unknown", "unknown", "incompatible"]
-    assert [(cell["status"], cell["loaded"]["cuda"], cell["loaded"]["cudnn"].rsplit(".", 1)[0]) for cell in cells] == [
-        ("built", "12.8", "9.10"),
-        ("built", "12.8", "9.29"),
-        ("fail", "12.8", "9.1"),
-    ]
-    assert "cuDNN version incompatibility" in cells[2]["findings"][0]["cause"]
-
-
-@pytest.mark.large
-@pytest.mark.parametrize("part", ["graph", "cnn"])
-def test_a_real_mixture_of_cudnn_fails(part):
-    copy = f"mkdir /other && cp /opt/venv/lib/*/site-packages/nvidia/cudnn/lib/libcudnn_{part}.so.9 /other"
-    write("matrix.yaml", f"setup: {copy}\nenv: {{LD_LIBRARY_PATH: /other}}")
-    (cell,) = cells_of("build", "--torch", "2.8.0", "--cuda", "12.8", "--runner", "docker", code=1)
-    assert "mixture of two copies of cuDNN" in cell["findings"][0]["cause"]

@@ -1,19 +1,28 @@
-"""`run --hosts`, on two real engines: one behind TLS and one behind sshd."""
+"""`run --hosts`, on two real engines: one on overlay2 behind TLS, and one on containerd's store behind sshd."""
 
 import json
 import shutil
 import signal
 import subprocess
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from lab import BASE, certificates, own_checks, runs, started, statuses, stored
-from support import QUICK_CPU, SLEEPING_THREADS, cells_of, gpumatrix, stored_logs, write
+from engines import BASE, guest
+from lab import own_checks, runs, started, statuses, stored
+from support import cells_of, expand, gpumatrix, stored_logs, write
 
-pytestmark = [pytest.mark.engine, pytest.mark.sshd, pytest.mark.xdist_group("lab")]
+from harness.builds.weights import SHA256
+from harness.domain.execution import Log
+from harness.domain.host import Card
+from harness.domain.progress import Progress
+from harness.runners.docker.remote import resolve
+from harness.runners.docker.runner import DockerRunner
+from harness.runners.launch import Launch
+
+pytestmark = [pytest.mark.guest, pytest.mark.xdist_group("guest")]
 RUN = ("run", "--hosts")
-MODES = "modes: {a: {}, b: {}, c: {}, d: {}, e: {}, wrong: {env: {WRONG: 1}}}"
+MODES = "modes: {a: {}, b: {}, wrong: {env: {WRONG: 1}}}"
 
 
 def everything_published():
@@ -23,14 +32,14 @@ def everything_published():
 def test_two_engines_give_the_cells_and_statuses_of_one_and_are_not_named(engines):
     own_checks(f"devices: cpu\nenv: {{SLEEP: 1}}\n{MODES}\n{engines.both}")
     split = cells_of(*RUN, code=1)
-    alone = cells_of("run", "--runner", "docker", "--out", "alone", code=1, DOCKER_HOST=engines.near.url)
+    alone = cells_of("run", "--runner", "docker", "--out", "alone", code=1, **engines.near.env)
     assert statuses(split) == statuses(alone) == statuses(stored())
-    assert [cell["status"] for cell in split] == ["pass"] * 5 + ["fail"]
+    assert [cell["status"] for cell in split] == ["pass"] * 2 + ["fail"]
     assert len({cell["host"] for cell in split}) == 2
     assert [name for name in ("near-rig", "far-rig", "127.0.0.1") if name in everything_published()] == []
 
     before = stored_logs().count("copying the workload")
-    cells_of(*RUN, code=1)
+    cells_of(*RUN, "--only", "*-a", "--only", "*-b")
     assert stored_logs().count("copying the workload") == before
     assert [engine.client.containers.list(all=True) for engine in (engines.near, engines.far)] == [[], []]
 
@@ -52,25 +61,33 @@ def test_each_cell_goes_to_a_host_with_its_device_and_driver(engines):
     assert [cell["device"] for cell in cells_of(*RUN)] == ["L4", "T4"]
 
 
-def test_real_gpt2_passes_behind_ssh_without_a_mount_and_its_weights_travel_once(engines):
-    write("matrix.yaml", f"base: {BASE}\nhosts: '{engines.by_ssh}'\n{SLEEPING_THREADS}")
-    with started(*RUN, *QUICK_CPU[:4], "--json") as process:
-        assert any(": check " in line for line in process.stderr)
-        (container,) = engines.far.client.containers.list()
-        assert {mount["Type"] for mount in container.attrs["Mounts"]} == {"volume"}
-        (cell,) = json.loads(process.communicate()[0])["cells"]
-    assert (cell["status"], cell["weights"], len(cell["benchmarks"])) == ("pass", "published", 3)
-    assert min(cell["witness"]["rates"]) > 0
-    with started(*RUN, *QUICK_CPU[:4]) as process:
-        said = list(takewhile(lambda line: ": check " not in line, process.stderr))
-        process.send_signal(signal.SIGINT)
-        process.communicate()
-    assert "copying the weights" in stored_logs() and [line for line in said if "copying" in line] == []
-    assert process.returncode == 130
+def test_behind_ssh_nothing_is_mounted_and_the_weights_travel_once(engines, monkeypatch):
+    for name in SHA256:
+        write(f"weights/{name}", name)
+    check = """
+        import os
+
+        def test_mine():
+            assert os.statvfs("/weights").f_flag & os.ST_RDONLY
+            assert open("/weights/model.safetensors").read() == "model.safetensors"
+    """
+    own_checks(f"devices: cpu\nbase: {BASE}"), write("test_mine.py", check)
+    runner, log, mounts = DockerRunner(False, remote=resolve(engines.by_ssh, None, None)), Log(Progress()), []
+    watch = runner._watch
+    monkeypatch.setattr(runner, "_watch", lambda made, *more: mounts.extend(made.attrs["Mounts"]) or watch(made, *more))
+    cell = runner.accept(expand()[0], log)
+    image, launch = runner.prepare(cell, False, log), Launch(cell, [Card("cpu", "cpu")], None, Path("weights"))
+    try:
+        assert ['"passed"' in runner.execute(image, launch, log).events for _ in range(2)] == [True] * 2, log.text()
+    finally:
+        for volume in engines.far.client.volumes.list(filters={"name": "gpumatrix-weights"}):
+            volume.remove()
+    assert ({mount["Type"] for mount in mounts}, log.text().count("copying the weights")) == ({"volume"}, 1)
+    assert runner.pace(image)[1] > 0
 
 
 def test_an_engine_that_stops_hands_its_cells_over_and_resume_completes_the_rest(engines):
-    own_checks(f"devices: [cpu, T4]\nenv: {{SLEEP: 3}}\nmodes: {{a: {{}}, b: {{}}, c: {{}}}}\n{engines.both}")
+    own_checks(f"devices: [cpu, T4]\nenv: {{SLEEP: 6}}\nmodes: {{a: {{}}, b: {{}}, c: {{}}}}\n{engines.both}")
     with started(*RUN, "--json") as process:
         checks = (line for line in process.stderr if "far-rig" in line and "check test_mine.py" in line)
         assert next(checks) and next(checks)  # one is done there, and the second under way
@@ -89,7 +106,7 @@ def test_an_engine_that_stops_hands_its_cells_over_and_resume_completes_the_rest
 
 
 def test_a_cell_that_was_under_way_is_run_again_by_another_host(engines):
-    own_checks(f"devices: cpu\nenv: {{SLEEP: 4}}\nmodes: {{a: {{}}, b: {{}}}}\n{engines.both}")
+    own_checks(f"devices: cpu\nenv: {{SLEEP: 10}}\nmodes: {{a: {{}}, b: {{}}}}\n{engines.both}")
     with started(*RUN) as process:
         assert any("near-rig" in line and "check test_mine.py" in line for line in process.stderr)
         engines.near.stop()
@@ -127,7 +144,7 @@ def test_ctrl_c_leaves_no_container_and_no_result_of_what_it_cut_short(engines):
 
 
 def test_jobs_use_both_cards_of_a_host_at_once(engines):
-    own_checks(f"devices: L4\nenv: {{SLEEP: 5}}\nmodes: {{a: {{}}, b: {{}}}}\n{engines.both}")
+    own_checks(f"devices: L4\nenv: {{SLEEP: 20}}\nmodes: {{a: {{}}, b: {{}}}}\n{engines.both}")
     assert [cell["jobs"] for cell in cells_of(*RUN, "--jobs", "2")] == [2, 2]
     first, second = runs()
     assert ({first[0], second[0]}, second[1] < first[2]) == ({"a0", "a1"}, True)
@@ -143,14 +160,10 @@ def test_two_clients_that_share_no_file_do_not_share_a_card(engines):
 
 @pytest.mark.parametrize("known", ["", "another key"])
 def test_a_host_key_that_is_not_known_is_refused_whatever_the_users_settings(engines, known):
-    file = engines.folder / "known_hosts"
-    right = file.read_text()
+    file = Path("known_hosts")
     own_checks(f"devices: cpu\nbase: {BASE}\nhosts: '{engines.by_ssh}'")
-    try:
-        file.write_text(known and f"{right.split()[0]} {(engines.folder / 'user.pub').read_text()}")
-        done = gpumatrix(*RUN)
-    finally:
-        file.write_text(right)
+    file.write_text(known and f"{file.read_text().split()[0]} {(engines.home / 'user.pub').read_text()}")
+    done = gpumatrix(*RUN)
     assert (done.returncode, "Host key verification failed" in done.stderr) == (3, True)
     (finding,) = stored()[0]["findings"]
     assert (
@@ -158,23 +171,24 @@ def test_a_host_key_that_is_not_known_is_refused_whatever_the_users_settings(eng
     )
 
 
-@pytest.mark.parametrize("fault", ["ca.pem", "cert.pem key.pem", "name"])
+@pytest.mark.parametrize("fault", ["ca.pem", "cert.pem", "name"])
 def test_a_certificate_that_does_not_verify_is_refused(engines, fault):
     shutil.copytree(engines.certs, "certs")
-    strangers = certificates(Path("strangers"))
-    for name in fault.split() * (fault != "name"):
-        shutil.copy(strangers / name, "certs")
+    if fault != "name":
+        files = ["-out", f"certs/{fault}", "-keyout", "certs/key.pem" if fault == "cert.pem" else "unused.pem"]
+        command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=stranger", *files]
+        subprocess.run(command, check=True, capture_output=True)
     address = f"tcp://{'localhost' if fault == 'name' else '127.0.0.1'}:{engines.port}"
     own_checks(f"devices: cpu\nbase: {BASE}\nhosts: [{{address: '{address}', certs: certs}}]")
     (cell,) = cells_of(*RUN, code=3, REQUESTS_CA_BUNDLE=engines.certs / "ca.pem")
     assert "does not answer" in cell["findings"][0]["cause"] and "ca.pem" in cell["findings"][0]["fix"]
 
 
-def test_a_context_brings_its_certificates_and_one_engine_counts_once(engines, monkeypatch):
-    monkeypatch.setenv("DOCKER_CONFIG", str(write("config/config.json", "{}").parent.absolute()))
-    files = ",".join(f"{name}={engines.certs}/{name}.pem" for name in ("ca", "cert", "key"))
-    create = ["docker", "context", "create", "rig", "--docker", f"host=tcp://127.0.0.1:{engines.port},{files}"]
-    subprocess.run(create, check=True, capture_output=True)
+def test_a_context_brings_its_certificates_and_one_engine_counts_once(engines, mountable, monkeypatch):
+    config = write("config/config.json", "{}").parent.absolute()
+    monkeypatch.setenv("DOCKER_CONFIG", str(config))
+    files = ",".join(f"{name}=/etc/certs/{name}.pem" for name in ("ca", "cert", "key"))
+    guest("run", f"docker --config {config} context create rig --docker host={engines.near.url},{files}")
     own_checks(f"devices: L4\nbase: {BASE}\nhosts: [rig, {engines.by_tls}]")
     done = gpumatrix(*RUN)
     assert (done.returncode, statuses(stored())[0][1]) == (0, "pass")
@@ -188,7 +202,5 @@ def test_clean_takes_ours_from_the_hosts_and_leaves_the_base(engines):
     assert {item.split()[0] for item in listed} == {"image", "volume"} and engines.far.client.volumes.list()
     gpumatrix("clean", "--hosts")
     for engine in (engines.near, engines.far):
-        assert ([image.tags for image in engine.client.images.list()], engine.client.volumes.list()) == (
-            [[f"{BASE}:latest"]],
-            [],
-        )
+        assert [image.tags for image in engine.client.images.list()] == [[f"{BASE}:latest"]]
+        assert engine.client.volumes.list() == []

@@ -169,7 +169,7 @@ def test_a_baseline_whose_image_is_gone_is_built_again_of_its_own_versions(runne
 
 
 @pytest.mark.engine
-@pytest.mark.registry
+@pytest.mark.guest
 @pytest.mark.xdist_group("engine")
 def test_the_docker_runner_follows_a_bases_digest_when_its_tag_has_moved(index, registry):
     client, name = docker.from_env(), f"{registry}/private/base"

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 import time
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,11 +13,14 @@ from pathlib import Path
 
 import pytest
 import stand_ins
+from engines import BASE, GuestEngine, boot, guest
 from indexes import serving
-from lab import BASE, Dockerd, load_base, short_folder, started, stored, wait_until
+from lab import started, stored, wait_until
 from support import ROOT, cells_of, gpumatrix, stored_logs, write
 
-pytestmark = [pytest.mark.engine, pytest.mark.dockerd, pytest.mark.xdist_group("lab")]
+from harness.runners.docker.archives import pack
+
+pytestmark = [pytest.mark.guest, pytest.mark.xdist_group("mishaps")]
 RUN = ("run", "--runner", "docker")
 # It does as it is told in a file that the test puts into its container, so the command can stay the same.
 CHECK = """
@@ -27,7 +31,7 @@ CHECK = """
         import own
         order = Path("/gpumatrix/work/order")
         end = time.monotonic() + float(os.environ["WAIT"])
-        while time.monotonic() < end and not order.exists():
+        while time.monotonic() < end and not order.with_name("ordered").exists():
             time.sleep(0.05)
         exec(order.read_text() if order.exists() else "")
 """
@@ -55,19 +59,23 @@ def small_disk(folder, megabytes):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+@contextmanager
+def engines_disk_full():
+    disk = "/engines/small/data"
+    guest("run", f"mount -o remount,size=$(($(df --output=used {disk} | tail -n 1)))k {disk}")
+    try:
+        yield
+    finally:
+        guest("run", f"mount -o remount,size=500m {disk}")
+
+
 @pytest.fixture(scope="module")
 def rig():
     """An engine and a cache of their own, each on a disk that a test can fill."""
-    with short_folder() as folder, ExitStack() as stack:
-        engine = Dockerd(folder / "a", [])
-        engine.cache = folder / "cache"
-        engine.disks = {
-            name: stack.enter_context(small_disk(path, size))
-            for name, path, size in (("engine", folder / "a/data", 1500), ("cache", engine.cache, 600))
-        }
-        stack.callback(engine.stop)
-        engine.start()
-        load_base(engine.client)
+    boot()
+    engine = GuestEngine("small")
+    with tempfile.TemporaryDirectory() as folder, small_disk(Path(folder), 200) as cache_full:
+        engine.cache, engine.disks = Path(folder), {"engine": engines_disk_full, "cache": cache_full}
         yield engine
 
 
@@ -89,8 +97,7 @@ class Scene:
 
     def order(self, code):
         (container,) = self.engine.client.containers.list()
-        script = 'printf %s "$0" > part && mv part order'
-        assert container.exec_run(["sh", "-c", script, code]).exit_code == 0
+        container.put_archive("/gpumatrix/work", pack({"order": code.encode(), "ordered": b""}))
 
     def recovers(self, *statuses):
         """What the fault has left is one of these."""
@@ -104,9 +111,8 @@ class Scene:
 
 
 @pytest.fixture
-def scene(rig, monkeypatch):
-    rig.start()
-    monkeypatch.setenv("DOCKER_HOST", rig.url)
+def scene(rig, container_test, monkeypatch):
+    rig.use(monkeypatch)
     monkeypatch.setenv("GPUMATRIX_CACHE", str(rig.cache))
     rig.mangle = lambda body: body
     with serving(Path("index").absolute(), mangle=lambda body: rig.mangle(body)) as index:
@@ -154,7 +160,7 @@ def test_killed_while_it_writes(scene, name, left):
 
 @pytest.mark.parametrize("stage", ["building the setup layer", "check test_mine.py"])
 def test_the_engine_stops(scene, stage):
-    scene.matrix(wait=4)
+    scene.matrix(wait=6)
     with started(*RUN) as process:
         reaches(process, stage)
         wait_until(scene.engine.client.containers.list, "the container")
@@ -213,7 +219,7 @@ def test_a_container_runs_out_of_memory(scene):
 
 
 def test_a_check_hangs(scene):
-    scene.matrix(wait=5, more="timeout: 30")
+    scene.matrix(wait=5, more="timeout: 80")
     with started(*RUN) as process:
         reaches(process, "check test_mine.py")
         scene.order("import signal; signal.signal(15, signal.SIG_IGN); time.sleep(999)")

@@ -19,6 +19,7 @@ from uv import find_uv_bin
 
 from harness.builds.sources import host_sources, pip_settings
 
+pytestmark = pytest.mark.packaging
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
 
 

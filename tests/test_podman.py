@@ -4,56 +4,88 @@ import json
 import os
 from pathlib import Path
 
-import docker
 import pytest
-from lab import BASE, own_checks, runs
-from support import QUICK_CPU, SLEEPING_THREADS, cells_of, gpumatrix, put_tool, write
-from using import TEXT, trained
+import stand_ins
+from engines import BASE
+from lab import own_checks, runs
+from support import cells_of, gpumatrix, outcomes, put_tool, write
 
-pytestmark = [pytest.mark.engine, pytest.mark.podman, pytest.mark.xdist_group("lab")]
+import harness
+from harness.runners.docker import devices
 
-
-def test_gpt2_builds_passes_and_trains(podman, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", podman)
-    write("matrix.yaml", f"base: {BASE}\nhosts: '{podman}'\nsetup: touch /made\n{SLEEPING_THREADS}")
-    write("text.txt", TEXT)
-    (cell,) = cells_of("run", *QUICK_CPU)
-    assert (cell["status"], cell["runner"], len(cell["benchmarks"])) == ("pass", "docker", 3)
-    assert trained("m", "--steps", "2")["image_id"] == cell["image_id"]
-    gpumatrix("clean", "--hosts")
-    assert len(docker.from_env().images.list()) == 1
+pytestmark = [pytest.mark.guest, pytest.mark.xdist_group("guest")]
 
 
-@pytest.mark.parametrize("as_host", [False, True])
-def test_a_gpu_request_that_it_drops_is_an_error_with_the_fix(podman, as_host):
-    """The check would pass without the card."""
+def test_a_cell_builds_passes_locked_down_and_serves_exec(podman, mountable, monkeypatch):
+    podman.use(monkeypatch)
+    own_checks(f"devices: cpu\nbase: {BASE}\nhosts: '{podman.url}'\nsetup: touch /made")
+    write("test_mine.py", stand_ins.SANDBOX_CHECK)
+    (cell,) = cells_of("run")
+    assert (cell["status"], cell["runner"], list(outcomes(cell).values())) == ("pass", "docker", ["passed"] * 2)
+    assert gpumatrix("exec", "--", "ls", "/made", "matrix.yaml").stdout.split() == ["/made", "matrix.yaml"]
+
+
+def test_it_passes_a_card_in_by_cdi(podman):
+    """The guest describes one stand-in L4 to it."""
+    own_checks(f"devices: auto\nbase: {BASE}\nhosts: '{podman.url}'")
+    (cell,) = cells_of("run", "--hosts")
+    assert (cell["device"], cell["status"], [cards for cards, *_ in runs()]) == ("L4", "pass", ["p0"])
+
+
+@pytest.fixture
+def with_a_card_here(podman, monkeypatch):
+    """One that Podman has no description of. The check would pass without it."""
     put_tool("bin", "nvidia-smi", "echo '0, GPU-aa, NVIDIA L4, 580.9, 8.9'")
-    own_checks(f"devices: [cpu, L4]\nbase: {BASE}\nhosts: '{podman}'")
-    env = {} if as_host else {"DOCKER_HOST": podman, "PATH": f"{Path('bin').absolute()}:{os.environ['PATH']}"}
-    on_cpu, on_gpu = cells_of("run", *["--hosts"] * as_host, code=3, **env)
-    assert (on_cpu["status"], on_gpu["status"], on_gpu["checks"], len(runs())) == ("pass", "error", [], 1)
-    assert "Podman" in on_gpu["findings"][0]["cause"] and "nvidia-ctk cdi" in on_gpu["findings"][0]["fix"]
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{os.environ['PATH']}")
+    podman.use(monkeypatch)
+    own_checks(f"devices: L4\nbase: {BASE}")
+
+
+def test_a_card_that_cdi_does_not_describe_is_an_error_with_the_fix(with_a_card_here):
+    (cell,) = cells_of("run", code=3)
+    assert (cell["checks"], "nvidia-ctk cdi" in cell["findings"][0]["fix"]) == ([], True), cell["findings"]
+
+
+@pytest.fixture
+def dropping_requests(monkeypatch):
+    """Before 5.4 Podman ignored every request for a card, as it still does those in Docker's form."""
+    in_any_form = devices.device_options
+    monkeypatch.setattr(devices, "device_options", lambda access, runtimes, *_: in_any_form(access, runtimes))
+    monkeypatch.setattr(devices, "PODMAN_WITH_CDI", "99")
+
+
+def test_a_request_that_it_drops_is_an_error_with_the_fix(with_a_card_here, dropping_requests):
+    (result,) = harness.run(harness.Options())
+    assert (result.status, result.checks, runs()) == ("error", [], [])
+    assert "Podman" in result.findings[0].cause and "nvidia-ctk cdi" in result.findings[0].fix
+
+
+def test_auto_does_not_take_a_dropped_request_for_a_host_without_cards(podman, dropping_requests):
+    own_checks(f"devices: auto\nbase: {BASE}\nhosts: '{podman.url}'")
+    (unseen,) = harness.run(harness.Options(hosts=True))
+    assert (unseen.status, "nvidia-ctk" in unseen.findings[0].fix) == ("error", True)
+
+
+def test_offline_gives_a_setup_line_no_network(podman):
+    own_checks(f"devices: cpu\nbase: {BASE}")
+    cells_of("build", **podman.env)
+    own_checks(f"devices: cpu\nbase: {BASE}\nsetup: test ! -e /sys/class/net/eth0")
+    assert cells_of("build", "--offline", **podman.env)[0]["status"] == "built"
 
 
 def test_a_setup_line_that_fails_is_the_cells_failure(podman):
     own_checks(f"devices: cpu\nbase: {BASE}\nsetup: echo it broke; exit 7")
-    (cell,) = cells_of("run", code=1, DOCKER_HOST=podman)
+    (cell,) = cells_of("run", code=1, **podman.env)
     assert "it broke" in cell["findings"][0]["cause"]
 
 
-def test_auto_does_not_take_a_dropped_request_for_a_host_without_cards(podman):
-    own_checks(f"base: {BASE}\nhosts: '{podman}'")
-    on_cpu, unseen = cells_of("run", "--hosts", code=3)
-    assert (on_cpu["status"], unseen["status"], "nvidia-ctk" in unseen["findings"][0]["fix"]) == ("pass", "error", True)
-
-
-@pytest.mark.registry
 def test_it_pushes_and_pulls(podman, registry, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", podman)
-    own_checks(f"devices: cpu\nbase: {BASE}\nhosts: '{podman}'")
+    podman.use(monkeypatch)
+    own_checks(f"devices: cpu\nbase: {BASE}\nhosts: '{podman.url}'")
     assert cells_of("run", "--registry", f"{registry}/x")[0]["pull"] is None
     (image,) = json.loads(gpumatrix("push", "--registry", f"{registry}/x", "--json").stdout)["images"]
     gpumatrix("clean", "--hosts")
     (cell,) = cells_of("run", "--registry", f"{registry}/x")
     assert (cell["status"], cell["pull"]) == ("pass", image["pull"])
     gpumatrix("clean", "--hosts")
+    assert len(podman.client.images.list()) == 1

@@ -1,14 +1,15 @@
-"""`push` and `--registry`, between two real engines and a real registry."""
+"""`push` and `--registry`, between real engines with each of Docker's image stores, and a real registry."""
 
 import json
-from pathlib import Path
 
+import certifi
 import pytest
-from lab import BASE, own_checks, stored
-from support import QUICK_CPU, SLEEPING_THREADS, cell_pages, cells_of, gpumatrix, stored_logs, write
-from using import TEXT, TINY
+import requests
+from engines import BASE
+from lab import own_checks, stored
+from support import cell_pages, cells_of, gpumatrix, stored_logs
 
-pytestmark = [pytest.mark.engine, pytest.mark.sshd, pytest.mark.registry, pytest.mark.xdist_group("lab")]
+pytestmark = [pytest.mark.guest, pytest.mark.xdist_group("guest")]
 
 
 def pushed(repository, *flags, **env):
@@ -17,40 +18,41 @@ def pushed(repository, *flags, **env):
     return json.loads(done.stdout)["images"]
 
 
-def test_another_host_pulls_by_digest_and_trains_only_after_its_own_pass(engines, registry):
-    repository, near, far = f"{registry}/team/stacks", engines.near.url, engines.far.url
-    write("matrix.yaml", f"base: {BASE}\nsetup: touch /made\n{SLEEPING_THREADS}")
-    write("text.txt", TEXT)
-    (built,) = cells_of("run", *QUICK_CPU, DOCKER_HOST=near)
-    (image,) = pushed(repository, DOCKER_HOST=near)
+@pytest.mark.parametrize("ends", [("near", "far"), ("far", "near")], ids=["from overlay2", "from containerd"])
+def test_another_host_pulls_by_digest_and_uses_it_only_after_its_own_pass(engines, registry, mountable, ends):
+    repository, (builder, other) = f"{registry}/team/stacks", (getattr(engines, name) for name in ends)
+    own_checks(f"devices: cpu\nbase: {BASE}\nsetup: touch /made-{ends[0]}")
+    (built,) = cells_of("run", **builder.env, REQUESTS_CA_BUNDLE=certifi.where())  # it must not replace ca.pem
+    (image,) = pushed(repository, **builder.env)
     assert image["verified"] and image["pull"].startswith(f"{repository}@sha256:")
     assert f"docker pull {image['pull']}" in cell_pages()
 
-    elsewhere = {"DOCKER_HOST": far, "GPUMATRIX_CACHE": "empty", "UV_INDEX_URL": "http://127.0.0.1:1/"}
-    train = (*TINY, "--save-to", "m", "--steps", "2", "--registry", repository)
-    (fetched,) = cells_of("build", *QUICK_CPU, "--registry", repository, **elsewhere)
+    elsewhere = other.env | {"GPUMATRIX_CACHE": "empty", "UV_INDEX_URL": "http://127.0.0.1:1/"}
+    use = ("exec", "--registry", repository, "--", "ls", f"/made-{ends[0]}")
+    (fetched,) = cells_of("build", "--registry", repository, **elsewhere)
     assert (fetched["status"], fetched["pull"], fetched["packages"]) == ("built", image["pull"], built["packages"])
-    labels = engines.far.client.images.get(image["pull"]).labels
-    assert (labels["gpumatrix.verified"], labels["gpumatrix.stack.torch"]) == ("true", "2.13.0")
-    assert "torch 2.13.0" in labels["org.opencontainers.image.title"]
+    labels = other.client.images.get(image["pull"]).labels
+    assert (labels["gpumatrix.verified"], labels["gpumatrix.stack.python"]) == ("true", "3.11")
+    assert "3.11" in labels["org.opencontainers.image.title"]
     assert [one["status"] for one in json.loads(labels["gpumatrix.evidence"])] == ["pass"]
-    assert gpumatrix(*train, **elsewhere).returncode == 3 and not Path("m").exists()
+    assert gpumatrix(*use, **elsewhere).returncode == 3
 
-    (cell,) = cells_of("run", *QUICK_CPU, "--registry", repository, "--offline", **elsewhere)
+    (cell,) = cells_of("run", "--registry", repository, "--offline", **elsewhere)
     assert (cell["status"], cell["pull"]) == ("pass", image["pull"])
-    done = gpumatrix(*train, "--json", **elsewhere)
-    assert json.loads(done.stdout)["image_id"] == cell["image_id"], done.stderr
+    done = gpumatrix(*use, **elsewhere)
+    assert done.stdout == f"{use[-1]}\n", done.stderr
     gpumatrix("clean", **elsewhere)
-    assert not engines.far.client.images.list(repository)
+    assert not other.client.images.list(repository)
 
 
 @pytest.mark.parametrize(("command", "env"), [("build", "{}"), ("run", "{WRONG: 1}")])
 def test_an_image_that_has_not_passed_needs_the_flag_and_is_labelled_so(engines, registry, monkeypatch, command, env):
-    monkeypatch.setenv("DOCKER_HOST", engines.near.url)
+    engines.near.use(monkeypatch)
     own_checks(f"devices: cpu\nbase: {BASE}\nenv: {env}")
     gpumatrix(command, "--runner", "docker")
     done = gpumatrix("push", "--registry", f"{registry}/x")
-    assert (done.returncode, "--unverified" in done.stderr, list(Path("r").glob("*"))) == (3, True, [])
+    tags = requests.get(f"http://{registry.replace('/', '/v2/')}/x/tags/list")
+    assert (done.returncode, "--unverified" in done.stderr, tags.status_code) == (3, True, 404)
     (image,) = pushed(f"{registry}/x", "--unverified")
     pulled = engines.far.client.images.pull(image["pull"])
     engines.far.client.images.remove(image["pull"])
