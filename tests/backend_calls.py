@@ -1,7 +1,8 @@
 """Calls everything that a backend offers, so that each call can be held to a vendor's API.
 
 Left out: `computes_in_tf32`, which only multiplies tensors and needs a card, and `join`, which only calls
-torch.distributed and needs the other cards' processes. The tests of several cards run both.
+torch.distributed and needs the other cards' processes. The tests of several cards run both. `can_use_attention`
+needs tensors on a card, which tests/contracts has.
 """
 
 import torch
@@ -21,7 +22,7 @@ def call_everything(backend):
     for name in dir(backend):
         if (
             not name.startswith("_")
-            and name not in ("device", "computes_in_tf32", "join")
+            and name not in ("device", "computes_in_tf32", "join", "can_use_attention")
             and (name != "record" or backend.has_graphs())
             and callable(getattr(backend, name))
         ):

@@ -1,9 +1,6 @@
 """Run as a cell's own checks, inside a real CUDA wheel. Only what needs a card is replaced, and keeps its signature."""
 
-import mmap
-import re
 from contextlib import nullcontext
-from pathlib import Path
 from unittest.mock import create_autospec
 
 import pytest
@@ -48,10 +45,6 @@ def test_every_call_of_the_backend_fits_this_torch(name, monkeypatch):
     assert getattr(torch.distributed, f"is_{backend.collectives}_available")()
 
 
-def test_a_wait_is_reported_in_the_words_that_we_count():
-    assert b"called a synchronizing" in (Path(torch.__file__).parent / "lib/libc10_cuda.so").read_bytes()
-
-
 def test_the_tf32_switch_reaches_cublas_and_cudnn():
     for allowed in (True, False):
         load_backend("cuda").allow_tf32(allowed)
@@ -59,7 +52,7 @@ def test_the_tf32_switch_reaches_cublas_and_cudnn():
 
 
 @pytest.mark.skipif(torch.__version__ < "2", reason="no choice of kernels")
-def test_the_attention_kernels_have_the_names_and_words_that_we_look_for():
+def test_the_attention_kernels_have_the_names_that_we_look_for():
     for kernel in attention.SWITCHES:
         with attention.only_kernel(kernel):
             enabled = [
@@ -68,5 +61,3 @@ def test_the_attention_kernels_have_the_names_and_words_that_we_look_for():
         assert enabled == [kernel]
     nodes = " ".join(name for name in dir(torch._C._functions) if name.startswith("ScaledDotProduct")).lower()
     assert all(kernel in nodes for kernel in ("efficient", "flash", "cudnn"))
-    with (Path(torch.__file__).parent / "lib/libtorch_cuda.so").open("rb") as file:
-        assert re.search(attention.NO_SUCH_KERNEL[0].encode(), mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

@@ -5,8 +5,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from harness.advice.diagnosis import host_trouble
 from harness.workload.backends import load_backend
+from harness.workload.backends.base import Identity, is_out_of_memory
 from harness.workload.toolkits import agrees
+from harness.workload.training import has_fused_adamw
 
 
 def pretend(monkeypatch, **properties):
@@ -60,3 +63,47 @@ def test_a_bf16_convolution_is_not_mistaken_for_one_that_avoids_cudnn(monkeypatc
 )
 def test_versions_agree_part_by_part(declared, loaded, expected):
     assert agrees(declared, loaded) is expected
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("CUDA out of memory. Tried to allocate 20.00 MiB", True),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
+        ("CUDA error: HIPBLAS_STATUS_ALLOC_FAILED when calling `hipblasCreate(handle)`", True),
+        ("MUSA error: MUBLAS_STATUS_ALLOC_FAILED", True),
+        ("cuDNN error: CUDNN_STATUS_ALLOC_FAILED", True),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", True),
+        ("miopenStatusAllocFailed", True),
+        ("rocBLAS error: rocblas_status_memory_error", True),
+        ("HIP error: hipErrorOutOfMemory", True),
+        ("on card 1, MemoryError: ", True),
+        ("DefaultCPUAllocator: not enough memory: you tried to allocate 4096 bytes.", True),
+        ('NVML_SUCCESS == r INTERNAL ASSERT FAILED at "../c10/cuda/CUDACachingAllocator.cpp":838', True),
+        ('NVML_SUCCESS == r INTERNAL ASSERT FAILED at "../c10/cuda/PeerToPeerAccess.cpp":83', False),
+        ("std::bad_alloc", True),
+        ("CUDA error: an illegal memory access was encountered", False),
+        ("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling `cublasSgemm(handle)`", False),
+        ("out of resource: shared memory, Required: 131072, Hardware limit: 101376", False),
+    ],
+)
+def test_the_workload_and_the_host_agree_on_what_is_a_lack_of_memory(message, expected):
+    assert (is_out_of_memory(RuntimeError(message)), bool(host_trouble(message))) == (expected, expected)
+
+
+def test_a_full_card_is_not_taken_for_one_without_fused_adamw(monkeypatch):
+    def step(_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(torch.optim.AdamW, "step", step)
+    with pytest.raises(torch.OutOfMemoryError):
+        has_fused_adamw(torch.device("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("chosen", "expected"),
+    [("GPU-ab-12", True), ("MIG-AB-12", True), ("MIG-GPU-ab-12/1/0", True), ("GPU-ab-13", False), ("MIG-ab-1", False)],
+)
+def test_a_uuid_is_compared_without_its_prefix_and_outranks_the_name(chosen, expected):
+    found = Identity("NVIDIA A100 MIG 1g.5gb", "8.0", "GPU-ab-12")
+    assert found.is_the_card({"uuid": chosen, "name": "NVIDIA A100"}) is expected

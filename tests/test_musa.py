@@ -13,7 +13,6 @@ import pytest
 import torch
 from backend_calls import call_everything
 
-from harness.workload.attention import NO_SUCH_KERNEL
 from harness.workload.backends import load_backend
 
 RELEASES = ("v1.3.0", "v2.1.0", "v2.7.1")
@@ -87,4 +86,3 @@ def test_the_listed_api_is_in_torch_musas_source(release, request):
         assert re.search(rf"\b{name}\b", exports) or ("memory import *" in exports and f'"{name}"' in text)
     assert "allow_tf32 = ContextProp" in source("core/mudnn.py") and '"mudnn"' in source("__init__.py")
     assert git("grep", "-l", f'"{load_backend("musa").collectives}"', release, "--", "torch_musa/csrc")
-    assert git("grep", "-l", NO_SUCH_KERNEL[2], release, "--", "torch_musa/csrc")

@@ -114,6 +114,23 @@ def test_a_kernel_that_failed_its_check_is_never_timed():
     assert "with efficient attention in place of flash: it failed its check" in train.fallbacks
 
 
+def test_a_failed_kernel_stays_off_in_ranks_that_replace_others():
+    code = """
+    import workload.rank
+    wrap(card.KERNELS['Flash'], 'apply', lambda f, *a: f(*a) * (1 if torch.backends.cuda.math_sdp_enabled() else 2))
+    real = workload.rank.Rank.benchmark
+    def benchmark(rank, parts, rounds):
+        if parts == 1:
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
+        return real(rank, parts, rounds)
+    benchmark.__module__, benchmark.__qualname__ = "workload.rank", "Rank.benchmark"  # it is sent by name
+    workload.rank.Rank.benchmark = benchmark
+    """
+    found = trial(code, simulated=True, count=2, only="attention|(train|ddp)-benchmark", precisions=["bf16"])
+    together = found.evidence.benchmarks[-1]
+    assert (together.cards, together.accumulation, together.attention) == (2, 2, "efficient")
+
+
 @pytest.mark.usefixtures("untimed")
 def test_an_error_that_poisons_the_device_is_blamed_on_its_own_check_alone():
     code = """
@@ -177,6 +194,13 @@ def test_the_standard_profile_fits_a_4_gb_card_with_room_in_every_tolerance():
     assert found.verdict.status == "pass", found
     assert found["train-benchmark"].outcome == "passed"
     assert max(check.error / check.tolerance for check in found.verdict.checks if check.tolerance) < 0.5
+
+
+def test_sums_that_round_after_each_of_many_slices_leave_room_in_the_tolerances():
+    code = "card.state.most_slices, card.state.shortest_slice = 32, 32"
+    found = trial(code, simulated=True, only="logits|gradients", precisions=["fp16", "bf16"])
+    errors = [found[f"{name}[{precision}]"] for name in ("logits", "gradients") for precision in ("fp16", "bf16")]
+    assert max(check.error / check.tolerance for check in errors) < 0.3
 
 
 def test_a_small_card_accumulates_and_one_too_small_skips():

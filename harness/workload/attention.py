@@ -13,12 +13,11 @@ from torch import Tensor
 
 from . import subject
 from .answers import Answers, array
+from .backends.base import Backend
 from .model import Config, attend
 
 SHAPE = (2, 272, 4, 2, 64)  # (B, T, q k v and the output's gradient, H, D), laid out as the model does
 SWITCHES = {"math": "math", "efficient": "mem_efficient", "flash": "flash", "cudnn": "cudnn"}
-# How CUDA and ROCm, the CPU, MUSA and a build without one say that there is no such kernel.
-NO_SUCH_KERNEL = ("No available kernel", "No viable backend", "Invalid backend configuration", "not compiled with")
 OUTPUT, NEXT_TOKEN = "attention's output", "attention for one new token"
 GRADIENTS = [f"attention's gradient for the {name}" for name in ("queries", "keys", "values")]
 
@@ -41,23 +40,31 @@ def attention_reference() -> Answers:
     return {OUTPUT: output, **dict(zip(GRADIENTS, gradients)), NEXT_TOKEN: output[:, :, -1:]}
 
 
-def attention_answers(device: torch.device, dtype: torch.dtype) -> tuple[Answers, str]:
-    """The answers, and the kernel that gave them. One that cannot serve a single token leaves that answer out."""
-    q, k, v, by_output = inputs().to(device, dtype).requires_grad_().permute(2, 0, 3, 1, 4).unbind()
+def operands(device: torch.device, dtype: torch.dtype) -> tuple[Tensor, ...]:
+    """q, k, v and the output's gradient, each (B, H, T, D)."""
+    return inputs().to(device, dtype).requires_grad_().permute(2, 0, 3, 1, 4).unbind()
+
+
+def attention_answers(device: torch.device, dtype: torch.dtype, next_token: bool = True) -> tuple[Answers, str]:
+    """The answers, and the kernel that gave them. `next_token`: include the answer for a single token."""
+    q, k, v, by_output = operands(device, dtype)
     output = attend(q, k, v)
     kernel = kernel_behind(output.grad_fn)
     found = {OUTPUT: output, **dict(zip(GRADIENTS, torch.autograd.grad(output, (q, k, v), by_output.detach())))}
-    try:
+    if next_token:
         with torch.no_grad():
             found[NEXT_TOKEN] = attend(q[:, :, -1:], k, v)
-    except RuntimeError as error:
-        if not is_absent_kernel(error):
-            raise
     return {name: array(tensor) for name, tensor in found.items()}, kernel
 
 
-def is_absent_kernel(error: RuntimeError) -> bool:
-    return any(words in str(error) for words in NO_SUCH_KERNEL)
+def kernel_applies(kernel: str, backend: Backend, q: Tensor, k: Tensor, v: Tensor) -> bool:
+    """Whether torch has this kernel for these inputs. If so, any error from forcing it is a fault."""
+    if kernel == "math":
+        return True
+    # math stays on, so that torch has a kernel to choose instead of an error to raise.
+    with switched({name: name in (kernel, "math") for name in SWITCHES if has_switch(name)}):
+        answer = backend.can_use_attention(kernel, q, k, v)
+        return kernel_behind(attend(q, k, v).grad_fn) == kernel if answer is None else answer
 
 
 def kernel_behind(node: Any) -> str:

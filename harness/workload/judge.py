@@ -12,8 +12,9 @@ from .answers import TRAINING_STEPS, Answers, Array
 from .recorder import Recorder
 from .subject import Subject
 
-# In units of rounding, as a share of the reference's largest value. Reduced precision sums in fp32, so a few roundings
-# dominate; TF32 may truncate, which doubles its unit. fp32 rounds at every addition, in each device's own order.
+# In units of rounding, as a share of the reference's largest value. Reduced precision sums in fp32, apart from adding
+# up a few slices of a long sum, so a few roundings dominate. TF32 may truncate, which doubles its unit. fp32 rounds at
+# every addition, in each device's own order.
 TOLERANCES = {"fp32": 2048 * 2.0**-24, "tf32": 8 * 2.0**-10, "fp16": 8 * 2.0**-11, "bf16": 8 * 2.0**-8}
 TOO_LOOSE = 0.5  # a relative tolerance that shows nothing
 

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from . import answers
 from .answers import Answers, array
-from .attention import switch
 from .backends import load_backend
 from .backends.base import Backend
 from .decoding import Decoder
@@ -94,9 +93,6 @@ class Rank:
             self.backend.synchronize()
             rows.append((time.perf_counter() - start, float(loss), float(self.trainer.gradient_norm)))
         return dict(zip(("seconds", "losses", "norms"), np.array(rows).T))
-
-    def avoid(self, kernels: list[str]) -> None:
-        switch(dict.fromkeys(kernels, False))
 
     def benchmark(self, parts: int, rounds: int) -> tuple[Answers, dict[str, object]]:
         self.subject.forget_weights()

@@ -17,6 +17,7 @@ from typing import Any, Callable, TypeVar
 
 import pytest
 
+from .attention import switch
 from .backends import load_backend
 from .endings import describe_exit
 from .job import Job
@@ -26,10 +27,11 @@ from .rank import Rank
 T = TypeVar("T")
 
 
-def serve(job: Job, index: int, meeting_place: str, pipe: Connection) -> None:
+def serve(job: Job, index: int, meeting_place: str, avoided: list[str], pipe: Connection) -> None:
     faulthandler.enable()
     if sys.platform != "win32":
         faulthandler.register(signal.SIGTERM, chain=True)
+    switch(dict.fromkeys(avoided, False))
     rank = Rank(job, index, meeting_place)
     while True:
         try:
@@ -49,6 +51,12 @@ class Ranks:
         self.backends = [load_backend(str(job.backend), index, len(job.cards)) for index in range(len(job.cards))]
         self.processes: dict[Any, Any] = {}  # by their pipes
         self.folder = tempfile.TemporaryDirectory()
+        self.avoided: list[str] = []
+
+    def avoid(self, kernels: list[str]) -> None:
+        """Switch these attention kernels off in every process from now on, also in one that replaces another."""
+        self.close()
+        self.avoided = kernels
 
     def why_no_collectives(self) -> str | None:
         return next(filter(None, (backend.why_no_collectives() for backend in self.backends)), None)
@@ -63,7 +71,8 @@ class Ranks:
         meeting_place = (Path(tempfile.mkdtemp(dir=self.folder.name)) / "store").as_posix()
         for index in range(len(self.backends)):
             ours, theirs = context.Pipe()
-            self.processes[ours] = context.Process(target=serve, args=(self.job, index, meeting_place, theirs))
+            arguments = self.job, index, meeting_place, self.avoided, theirs
+            self.processes[ours] = context.Process(target=serve, args=arguments)
             self.processes[ours].start()
             theirs.close()
 

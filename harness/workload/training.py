@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .backends.base import Backend
+from .backends.base import Backend, is_out_of_memory
 from .model import GPT2, LOSS_ROWS
 
 
@@ -19,7 +19,9 @@ def has_fused_adamw(device: torch.device) -> bool:
     weight.grad = torch.zeros_like(weight)
     try:
         torch.optim.AdamW([weight], fused=True).step()
-    except (TypeError, RuntimeError):
+    except (TypeError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
         return False
     return True
 

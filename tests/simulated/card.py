@@ -1,6 +1,7 @@
 """A device that is not the CPU. Its tensors compute on the CPU but, like a GPU's, refuse to mix with another's.
 
 Importing this changes torch for good, so only the workload's own processes do. SIMULATED_BYTES is each card's memory.
+tests/contracts/any_card.py holds it to a real CUDA build. Its choice of kernels is that of capability 8.9 and older.
 """
 
 import fcntl
@@ -22,6 +23,7 @@ PRODUCTS = {aten.mm.default, aten.addmm.default, aten.bmm.default}
 PRODUCTS |= {aten.convolution.default, aten.convolution_backward.default}
 HALF = (torch.float16, torch.bfloat16)
 state = SimpleNamespace(current=0, held=[0] * CARDS, peak=[0] * CARDS, storages=set(), graph=None, warns=False)
+state.most_slices, state.shortest_slice = 16, 256
 faults = SimpleNamespace(copy=None, result=None, synchronize=None)  # hooks for tests
 
 
@@ -38,7 +40,7 @@ def account(storage, index):
     if key in state.storages:
         return
     if state.held[index] + size > float(os.environ.get("SIMULATED_BYTES", "inf")):
-        raise torch.OutOfMemoryError("simulated out of memory")
+        raise torch.OutOfMemoryError("CUDA out of memory.")
 
     def free():
         state.storages.discard(key)
@@ -105,9 +107,35 @@ def as_the_product_reads(x):
     return x
 
 
-def wait_for_the_card():
+def in_slices(op, operands):
+    """cuBLAS may cut a long sum into slices ("split-K"), and by torch's default add them up in half precision.
+
+    That is torch's "Reduced Precision Reduction", in docs/source/notes/numerical_accuracy. None: it is not cut.
+    """
+    if op not in (aten.mm.default, aten.addmm.default) or operands[-1].dtype not in HALF:
+        return None
+    *bias, left, right = operands
+    count = min(state.most_slices, len(right) // state.shortest_slice)
+    if count < 2:
+        return None
+    parts = zip(as_the_product_reads(left).chunk(count, 1), as_the_product_reads(right).chunk(count), strict=True)
+    return sum([*((a @ b).to(left.dtype) for a, b in parts), *bias])
+
+
+def refuse_in_a_recording():
     if state.graph is not None:
         raise RuntimeError("operation not permitted when stream is capturing")
+
+
+def synchronize(index):
+    take(index)
+    refuse_in_a_recording()
+    if faults.synchronize:
+        faults.synchronize()
+
+
+def wait_for_the_card():
+    refuse_in_a_recording()
     if state.warns:
         warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
 
@@ -151,6 +179,8 @@ def run(op, args, kwargs):
             return options["out"].copy_(aten.mm(*map(as_the_product_reads, plain)))
         if op not in PRODUCTS:
             return op(*plain, **options)
+        if (result := in_slices(op, plain)) is not None:
+            return result
         result = op(*tree_map(as_the_product_reads, plain), **options)
         return tree_map(lambda x: x if x is None else x.to(tensors[0].dtype), result)
 
@@ -190,7 +220,7 @@ vars(api).update(
     device_count=lambda: CARDS,
     current_device=lambda: state.current,
     set_device=lambda index: (take(index), setattr(state, "current", index)),
-    synchronize=lambda index: (take(index), faults.synchronize and faults.synchronize()),
+    synchronize=synchronize,
     empty_cache=lambda: None,
     reset_peak_memory_stats=reset_peak_memory_stats,
     max_memory_allocated=lambda index: state.peak[index],
@@ -231,11 +261,14 @@ def is_float(x):
 # CUDA's rules, for the operators that the workload uses.
 everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
 for ops, kernel in (
-    ((aten.addmm, aten.linear, aten.matmul), autocast_to(lambda: torch.get_autocast_dtype(TYPE))),
-    ((aten.layer_norm, aten.cross_entropy_loss), autocast_to(lambda: torch.float32)),
+    (
+        (aten.addmm.default, aten.linear.default, aten.matmul.default),
+        autocast_to(lambda: torch.get_autocast_dtype(TYPE)),
+    ),
+    ((aten.layer_norm.default, aten.nll_loss.default, aten.softmax.int), autocast_to(lambda: torch.float32)),
 ):
     for op in ops:
-        factories.impl(op.default, kernel(op.default), "AutocastPrivateUse1")
+        factories.impl(op, kernel(op), "AutocastPrivateUse1")
 
 
 def fused(name):
@@ -273,21 +306,34 @@ def attention(q, k, v, is_causal=False, attn_mask=None):
         raise RuntimeError("attention expected all tensors on one device")
     if torch.is_autocast_enabled(TYPE):
         q, k, v = (x.to(torch.get_autocast_dtype(TYPE)) for x in (q, k, v))
-    if attn_mask is not None:
-        mask = torch.zeros_like(attn_mask, dtype=torch.float32).masked_fill(~attn_mask, -torch.inf)
-        with torch.autocast(TYPE, enabled=False):
-            return aten._scaled_dot_product_attention_math(q.float(), k.float(), v.float(), mask)[0].to(q.dtype)
-    switches, is_half = torch.backends.cuda, q.dtype in HALF
-    for name, is_usable in (
-        ("Flash", switches.flash_sdp_enabled() and is_half),
-        ("Efficient", switches.mem_efficient_sdp_enabled()),
-        ("Cudnn", switches.cudnn_sdp_enabled() and is_half and q.size(2) > 1),
-    ):
-        if is_usable:
-            return KERNELS[name].apply(q, k, v, is_causal)
-    if not switches.math_sdp_enabled():
-        raise RuntimeError("No available kernel. Aborting execution.")
-    return aten._scaled_dot_product_attention_math(q, k, v, is_causal=is_causal)[0]
+    kernel = chosen_kernel(q, attn_mask)
+    if kernel != "math" and attn_mask is None:
+        return KERNELS[kernel.title()].apply(q, k, v, is_causal)
+    mask = attn_mask if attn_mask is None else torch.zeros_like(attn_mask, dtype=torch.float32)
+    if mask is not None:
+        mask = mask.masked_fill(~attn_mask, -torch.inf)
+    with torch.autocast(TYPE, enabled=False):  # in operators that a graph records
+        output = aten._scaled_dot_product_attention_math(q.float(), k.float(), v.float(), mask, is_causal=is_causal)
+    return output[0].to(q.dtype)
+
+
+def can_use(kernel, q, mask):
+    switches, is_ampere = torch.backends.cuda, get_device_properties(0).major >= 8
+    return {
+        "flash": switches.flash_sdp_enabled() and is_ampere and q.dtype in HALF and mask is None,
+        "efficient": switches.mem_efficient_sdp_enabled() and (is_ampere or q.dtype != torch.bfloat16),
+        "math": switches.math_sdp_enabled(),
+        "cudnn": switches.cudnn_sdp_enabled() and is_ampere and q.dtype in HALF,
+    }[kernel]
+
+
+def chosen_kernel(q, mask):
+    for kernel in ("flash", "efficient", "math", "cudnn"):
+        if can_use(kernel, q, mask):
+            return kernel
+    raise RuntimeError("Invalid backend")
 
 
 F.scaled_dot_product_attention = attention
+for kernel in map(str.lower, KERNELS):
+    setattr(torch.backends.cuda, f"can_use_{kernel}_attention", lambda p, k=kernel: can_use(k, p.query, p.attn_mask))

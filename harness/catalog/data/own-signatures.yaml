@@ -43,7 +43,7 @@
   fix: 'Remove `dtype: tf32` for this device.'
   remedies: [fp32]
 - id: out-of-memory
-  pattern: (?i)out of memory|can't allocate memory|\bMemoryError
+  pattern: (?i)out of memory|can't allocate memory|not enough memory|std::bad_alloc|\bMemoryError
   cause: Memory ran out.
   fix: Stop other work on the device, or use --profile quick.
   host: true

@@ -375,7 +375,7 @@
   fix: Check `grep avx /proc/cpuinfo`. In a virtual machine, set the CPU type to host; otherwise use a build without AVX.
   source: https://github.com/t0mer/Find-my-kids/issues/1
 - id: gpu-memory
-  pattern: (CUDA|HIP|MUSA|ROCm)( error:?| failure)? '?out of memory|torch\.(cuda\.)?OutOfMemoryError|(CUDA|HIP)_ERROR_OUT_OF_MEMORY|hipErrorOutOfMemory|cudaErrorMemoryAllocation|(CUBLAS|CUDNN)_STATUS_ALLOC_FAILED|cudaMalloc failed|OOM when allocating tensor.*GPU|BFCArena.*Failed to allocate memory
+  pattern: (CUDA|HIP|MUSA|ROCm)( error:?| failure)? '?out of memory|torch\.(cuda\.)?OutOfMemoryError|(CUDA|HIP)_ERROR_OUT_OF_MEMORY|hipErrorOutOfMemory|cudaErrorMemoryAllocation|(CUBLAS|CUDNN|HIPBLAS|MUBLAS)_STATUS_ALLOC_FAILED|CUDNN_STATUS_INTERNAL_ERROR_(HOST|DEVICE)_ALLOCATION_FAILED|NVML_SUCCESS == .{0,300}CUDACachingAllocator|miopenStatusAllocFailed|rocblas_status_memory_error|cudaMalloc failed|OOM when allocating tensor.*GPU|BFCArena.*Failed to allocate memory
   cause: The card's memory ran out.
   fix: Stop other work on the card, or use a smaller batch or a smaller model. For gpumatrix, that is --profile quick.
   source: https://github.com/mkocabas/EpipolarPose/issues/6

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -17,10 +18,25 @@ import torch.distributed as dist
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 HALF = ("fp16", "bf16")
 LOSS_SCALE = 1024.0  # torch's 65,536 overflows at first, and a short run would spend its steps backing off
+# Only torch's own allocator raises an error of a special type. The libraries' statuses arrive as a RuntimeError's text,
+# and so does every error of another rank.
+OUT_OF_MEMORY = re.compile(
+    r"out ?of ?memory|OUT_OF_MEMORY"  # torch, the runtimes and drivers, NCCL
+    r"|ALLOC(ATION)?_FAILED|miopenStatusAllocFailed|rocblas_status_memory_error"  # each vendor's BLAS and DNN library
+    # On a MIG instance NVML refuses what torch asks for its message (reportProcessMemoryInfo, in 2.1.2 to 2.13.0).
+    r"|NVML_SUCCESS == .*CUDACachingAllocator"
+    r"|allocate memory|not enough memory|bad_alloc|\bMemoryError",  # the host's
+    re.IGNORECASE,
+)
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory"))
+    return isinstance(error, (MemoryError, torch.cuda.OutOfMemoryError)) or bool(OUT_OF_MEMORY.search(str(error)))
+
+
+def bare_uuid(uuid: str | None) -> str | None:
+    """Without `GPU-` or `MIG-`. Drivers before 470 name an instance by its card, as `MIG-GPU-UUID/1/0`."""
+    return uuid and re.sub(r"^(MIG-)?(GPU-)?|/.*", "", uuid, flags=re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,7 +48,7 @@ class Identity:
     def is_the_card(self, card: Mapping[str, str | None]) -> bool:
         """The UUID is the best witness. Names differ between AMD's tools, so there the host gives the target."""
         pairs = (
-            (card.get("uuid"), self.uuid),
+            (bare_uuid(card.get("uuid")), bare_uuid(self.uuid)),
             (card.get("architecture"), self.architecture),
             (None if card.get("uuid") and self.uuid else card.get("name"), self.name),
         )
@@ -71,9 +87,12 @@ class Backend(ABC):
     @abstractmethod
     def allow_tf32(self, allowed: bool) -> None: ...
 
+    def make_current(self) -> None:
+        self.api.set_device(self.index)
+
     def prepare(self, precision: str) -> None:
         """Process-wide settings, made before any work."""
-        self.api.set_device(self.index)
+        self.make_current()
         self.allow_tf32(precision == "tf32")  # fp32 must mean fp32, and cuDNN uses TF32 unless told not to
         torch.manual_seed(0)
 
@@ -99,6 +118,10 @@ class Backend(ABC):
 
     def convolution_bypass(self, images: torch.Tensor) -> str | None:
         """Why a convolution of these images would not reach the vendor's library, if it would not."""
+        return None
+
+    def can_use_attention(self, kernel: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> bool | None:
+        """Whether torch would run this fused kernel, once switched on, on these inputs. None: it cannot be asked."""
         return None
 
     def has_graphs(self) -> bool:

@@ -52,6 +52,9 @@ class Cpu(Backend):
     def allow_tf32(self, allowed: bool) -> None:
         """A CPU has none."""
 
+    def make_current(self) -> None:
+        """There is only one."""
+
     def prepare(self, precision: str) -> None:
         torch.manual_seed(0)
         if self.count > 1:

@@ -1,13 +1,31 @@
 from __future__ import annotations
 
+import ctypes
 import sys
+import uuid
 import warnings
 from pathlib import Path
-from typing import Callable
+from typing import Any, Callable
 
 import torch
 
 from .base import Backend, Identity
+
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+
+def uuid_from_driver(index: int) -> str | None:
+    """torch tells no UUID before 2.5, and may tell a MIG instance's card instead of the instance.
+
+    cuDeviceGetUuid_v2 gives the instance's own (cuda.h:4099 in CUDA 11.7). Drivers before 470 lack it.
+    """
+    device, answer = ctypes.c_int(), ctypes.create_string_buffer(16)
+    try:
+        driver = ctypes.CDLL(DRIVER)
+        failed = driver.cuDeviceGet(ctypes.byref(device), index) or driver.cuDeviceGetUuid_v2(answer, device)
+    except (OSError, AttributeError):
+        return None
+    return None if failed else str(uuid.UUID(bytes=answer.raw))
 
 
 class Cuda(Backend):
@@ -20,11 +38,12 @@ class Cuda(Backend):
 
     def identity(self) -> Identity:
         card = self.api.get_device_properties(self.index)
-        uuid = f"GPU-{card.uuid}" if hasattr(card, "uuid") else None  # older torch does not tell
-        return Identity(card.name, f"{card.major}.{card.minor}", uuid)
+        told = uuid_from_driver(self.index) or getattr(card, "uuid", None)
+        return Identity(card.name, f"{card.major}.{card.minor}", f"GPU-{told}" if told else None)
 
     def native_precision(self) -> str:
-        # Not is_bf16_supported(), which counts emulation. GTX 16xx cards are 7.5 but have no tensor cores.
+        # Not is_bf16_supported(), which counts emulation (torch/cuda/__init__.py:244 in 2.16.0).
+        # GTX 16xx cards are 7.5 but have no tensor cores.
         card = self.api.get_device_properties(self.index)
         if card.major >= 8:
             return "bf16"
@@ -47,13 +66,23 @@ class Cuda(Backend):
     def release_workspaces(self) -> None:
         super().release_workspaces()
         self.synchronize()
-        getattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)()  # there is one for each stream ever used
+        getattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)()  # torch may keep one for each stream used
+
+    def can_use_attention(self, kernel: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> bool | None:
+        can_use = getattr(torch.backends.cuda, f"can_use_{kernel}_attention", None)  # from 2.2; cuDNN's from 2.5
+        if can_use is None:
+            return None
+        arguments: list[Any] = [q, k, v, None, 0.0, q.size(2) > 1]  # no mask, no dropout; causal as in `attend`
+        if hasattr(torch.backends.cuda.SDPAParams, "enable_gqa"):
+            arguments.append(False)
+        return bool(can_use(torch.backends.cuda.SDPAParams(*arguments)))
 
     def has_graphs(self) -> bool:
         return True
 
     def record(self, work: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, Callable[[], None]]:
-        # A stream of its own: the default one cannot be recorded, and torch's spare belongs to the first card used.
+        # A stream of its own: the default one cannot be recorded, and torch's spare belongs to the first card used
+        # (default_capture_stream, torch/cuda/graphs.py:1353 in 2.16.0).
         stream, graph = self.api.Stream(self.index), self.api.CUDAGraph()
         self.synchronize()
         with self.api.stream(stream):
@@ -75,7 +104,8 @@ class Cuda(Backend):
         return sum("called a synchronizing" in str(warning.message) for warning in caught)
 
     def convolution_bypass(self, images: torch.Tensor) -> str | None:
-        # Asked in fp32: is_acceptable's list of types predates bf16, which convolutions do send there.
+        # Asked in fp32: is_acceptable's list of types predates bf16, which convolutions do send there from torch 2.0
+        # (CUDNN_TENSOR_DTYPES, torch/backends/cudnn/__init__.py:119 in 2.16.0).
         return (
             None if torch.backends.cudnn.is_acceptable(images.float()) else "torch would not use cuDNN or MIOpen for it"
         )

@@ -22,7 +22,7 @@ class Rocm(Cuda):
         return Identity(card.name, getattr(card, "gcnArchName", "").split(":")[0] or None)
 
     def native_precision(self) -> str:
-        # Not is_bf16_supported(), which is always true on ROCm.
+        # Not is_bf16_supported(), which is always true on ROCm (torch/cuda/__init__.py:94 in 1.13.1, :248 in 2.16.0).
         target = self.identity().architecture or ""
         if target.startswith(BF16_TARGETS):
             return "bf16"
@@ -33,8 +33,10 @@ class Rocm(Cuda):
         return ["tf32", "fp16", "bf16"] if has_tf32 else ["fp16", "bf16"]
 
     def has_graphs(self) -> bool:
-        return tuple(map(int, str(torch.version.hip).split(".")[:2])) >= (5, 3)
+        # aten/src/ATen/cuda/CUDAGraph.cpp wants ROCm 5.3. In torch 1.13.1, CUDAGraph.h has a branch for CUDA alone.
+        return torch.__version__ >= "2" and tuple(map(int, str(torch.version.hip).split(".")[:2])) >= (5, 3)
 
     def backward_precision(self, precision: str) -> str:
-        # MI200 cards flush fp16's smallest numbers to zero, so torch has them take fp16 gradients through bf16.
+        # MI200 cards flush fp16's smallest numbers to zero, so torch has them take fp16 gradients through bf16
+        # (ROCmBackwardPassGuard, ATen/Context.h:770 in 2.16.0).
         return "bf16" if precision == "fp16" and self.identity().architecture == "gfx90a" else precision

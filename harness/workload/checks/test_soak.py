@@ -44,7 +44,7 @@ def test_the_answers_stay_right_under_load(
     count = len(job.cards)
     distributed = count > 1 and not ranks.why_no_collectives()
     rows, length = training_shape(subject, ranks.backends[0])
-    ranks.call(Rank.avoid, FastPaths(job, recorder.journal, ranks.backends[0], precision).broken_kernels)
+    ranks.avoid(FastPaths(job, recorder.journal, ranks.backends[0], precision).broken_kernels)
 
     def warm_up(parts: int) -> tuple[list[Answers], int]:
         ranks.call(Rank.new_trainer, subject.profile, subject.weights, precision, distributed, job.compile)

@@ -111,7 +111,7 @@ def test_train_on_one_card(clock: Clock, fast: FastPaths, job: Job, subject: Sub
 def test_train_on_all_cards(job: Job, ranks: Ranks, subject: Subject, precision: str, recorder: Recorder) -> None:
     """Timed inside the ranks. A round takes as long as its slowest card."""
     ranks.require_collectives()
-    ranks.call(Rank.avoid, FastPaths(job, recorder.journal, ranks.backends[0], precision).broken_kernels)
+    ranks.avoid(FastPaths(job, recorder.journal, ranks.backends[0], precision).broken_kernels)
     alone = [len(event["seconds"]) for event in recorder.journal.find("benchmark", name="train-alone")]
     if len(alone) < len(job.cards):
         pytest.skip("a card could not be timed alone")
