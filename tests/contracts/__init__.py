@@ -1,0 +1,1 @@
+"""Tests that test_torch_contracts.py runs in processes of their own."""
