@@ -79,6 +79,13 @@ def test_torch_needs_what_its_libraries_link_but_not_the_driver_or_a_plug_in():
     assert needs() == ["libatomic.so.1", "the C++ headers"]
 
 
+def test_an_installed_torch_may_have_its_cuda_wheels_in_another_folder():
+    install("torch", {"torch/_C.abi3.so": ["libcudart.so.12", "libatomic.so.1"]})
+    site = Site(Path("site").absolute(), platform.machine(), runs_here=True)
+    assert [one.name for one in required(site, "3.11", ["torch"])] == ["libatomic.so.1"]
+    assert needs() == ["libatomic.so.1", "libcudart.so.12"]
+
+
 def test_a_library_that_cudnn_loads_later_counts():
     install("cudnn", {"nvidia/cudnn/lib/libcudnn.so.8": [], "nvidia/cudnn/lib/libcudnn_cnn.so.8": ["libz.so.1"]})
     assert needs() == ["libz.so.1"]

@@ -120,12 +120,16 @@ def expected(stack: Stack, packages: Collection[str]) -> list[Prerequisite]:
 
 
 def required(site: Site, python: str, packages: Iterable[str] | None = None) -> list[Prerequisite]:
-    """What the installed files show. Of all packages, unless some are named."""
+    """What the installed files show. Of all packages, unless some are named.
+
+    Those are someone else's installation, whose other wheels may lie in another folder. Their import will tell.
+    """
     found: dict[str, Prerequisite] = {}
     for package in sorted(site.packages if packages is None else packages, key=lambda name: name != "torch"):
         links = site.links_of(package, APT_PACKAGES)
         for name in sorted(links.outside):
-            if re.fullmatch(r"\w[\w.+-]*", name, re.ASCII):  # it goes into a Dockerfile
+            may_be_elsewhere = packages is not None and OF_THE_STACK.match(name)
+            if not may_be_elsewhere and re.fullmatch(r"\w[\w.+-]*", name, re.ASCII):  # it goes into a Dockerfile
                 found.setdefault(name, library(name, package))
         if any(name.startswith("libMIOpen.so") for name in links.inside):  # it compiles its kernels at run time
             found[CXX_HEADERS.name] = CXX_HEADERS
