@@ -46,7 +46,7 @@ def test_neither_a_build_nor_a_pass_on_the_cpu_verifies_a_gpus_image():
 
 
 def test_a_label_stays_one_line_and_one_that_is_too_long_is_refused():
-    assert label_line("a", 'x\nRUN "$y" \\') == 'LABEL a="x RUN \\"\\$y\\" \\\\"'
+    assert label_line("a", 'x\nRUN "$y" \\') == '  a="x RUN \\"\\$y\\" \\\\"'
     with pytest.raises(HostError, match="66,000 bytes"):
         label_line("a", '"' * 33_000)
 

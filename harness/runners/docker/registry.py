@@ -23,6 +23,7 @@ from harness.runners.docker.engine import OWNER_LABEL, Engine, transferred, trou
 from harness.runners.docker.images import PULLED, remove_image
 from harness.runners.runner import Environment
 
+RECIPES = 2  # raise it when images gain something that a cell needs, so that older pushed ones are not pulled
 CONTENTS_LABEL = "gpumatrix.contents"
 ABSENT = r"(?i)(manifest|name) unknown|(manifest for .*|unknown: (artifact|repository) \S+) not found|: not found$"
 LONGEST_LINE = 65_000  # bytes. Docker refuses a longer one, and Podman 4 silently drops it with all that follow
@@ -43,7 +44,7 @@ def recipe_key(cell: Cell, compiler: bool, machine: str) -> str:
     """From what was asked for, so that neither a base image nor an index is needed to know it."""
     pinned = [asdict(cell.pinned)[part] for part in ("wheels", "versions", "base")] if cell.pinned else []
     asked = without_credentials(json.dumps(cell.image_key[1:]), [])
-    return f"{cell.stack.id}-{digest(asked, compiler, machine, list(filter(None, pinned)))[:12]}"
+    return f"{cell.stack.id}-{digest(RECIPES, asked, compiler, machine, list(filter(None, pinned)))[:12]}"
 
 
 def _follow(events: Iterable[dict[str, Any]], doing: str, log: Log) -> str:
@@ -129,10 +130,12 @@ class Registry:
         """By digest. Labels make another image of the same layers."""
         name, api = f"{self.repository}:{contents.recipe}", self.engine.client.api
         labels = {**labels, CONTENTS_LABEL: contents.model_dump_json()}
-        lines = [f"FROM {image_id}", *(label_line(key, value) for key, value in labels.items())]
+        # One instruction, since each makes an image.
+        dockerfile = " \\\n".join([f"FROM {image_id}\nLABEL", *(label_line(*label) for label in labels.items())])
         log.step(f"pushing {name}")
         with trouble(f"Could not push {name}"):
-            built = api.build(fileobj=io.BytesIO("\n".join(lines).encode()), tag=name, forcerm=True, decode=True)
+            # Without `rm`, Podman keeps the build's container, and with it the image, for ever.
+            built = api.build(fileobj=io.BytesIO(dockerfile.encode()), tag=name, rm=True, forcerm=True, decode=True)
             _follow(built, f"Could not label {image_id[:19]}", log)
             try:
                 # The SDK sends no header without a login, which Docker 28.3.3 cannot take.
@@ -154,4 +157,4 @@ def label_line(key: str, value: str) -> str:
             f"The label {key} would take {len(quoted.encode()):,} bytes, and an engine takes {LONGEST_LINE:,}.",
             "Shorten the workarounds' notes or the `setup` lines, and run the cells again.",
         )
-    return f'LABEL {key}="{quoted}"'
+    return f'  {key}="{quoted}"'
