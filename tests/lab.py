@@ -16,7 +16,7 @@ CHECK = """
     def test_mine():
         start = time.time()
         time.sleep(float(os.environ.get("SLEEP", 0)))
-        cards = os.environ.get("NVIDIA_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES") or "cpu"
+        cards = os.environ.get("CUDA_VISIBLE_DEVICES") or "cpu"
         print("\\nRAN", cards.replace("GPU-", ""), start, time.time())
         assert not os.environ.get("WRONG")
 """

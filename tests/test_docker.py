@@ -204,6 +204,22 @@ def test_the_default_base_gets_the_libraries_and_the_compiler_that_wheels_need(e
 
 
 @pytest.mark.compiler
+def test_a_torch_whose_eager_code_calls_triton_gets_a_c_compiler_early(client, empty_cache):
+    stand_ins.wheel("index", "triton", "999")
+    files = {
+        "torch/__init__.py": stand_ins.torch_source("2.13.0+cu126", cuda="12.6"),
+        "torch/lib/libcudart.so.12": stand_ins.reports("cudaRuntimeGetVersion", 12060),
+        "torch/lib/libcudnn.so.9": stand_ins.cudnn(99001),
+    }
+    stand_ins.wheel("index", "torch", "2.13.0+cu126", files, ["triton"])
+    write("matrix.yaml", "torch: 2.13.0\ncuda: 12.6\nindex: index")
+    (cell,) = cells_of("build", "--runner", "docker")
+    assert cell["status"] == "built" and "building the system layer" in stored_logs()
+    script = "echo '#include <stdlib.h>' | gcc -shared -xc - -o /tmp/it.so && echo $NVIDIA_VISIBLE_DEVICES"
+    assert client.containers.run(cell["image"], ["sh", "-c", script], network_mode="none", remove=True) == b"all\n"
+
+
+@pytest.mark.compiler
 def test_a_library_that_nothing_brings_fails_the_build(empty_cache):
     stand_ins.wheel(
         "index", "seer", "1.0", {"seer.cpython-311-x86_64-linux-gnu.so": stand_ins.linking("libsight.so.1")}

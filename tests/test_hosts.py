@@ -1,6 +1,7 @@
 """`run --hosts`, on two real engines: one on overlay2 behind TLS, and one on containerd's store behind sshd."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -148,6 +149,19 @@ def test_jobs_use_both_cards_of_a_host_at_once(engines):
     assert [cell["jobs"] for cell in cells_of(*RUN, "--jobs", "2")] == [2, 2]
     first, second = runs()
     assert ({first[0], second[0]}, second[1] < first[2]) == ({"a0", "a1"}, True)
+
+
+def test_a_card_is_selected_inside_too_and_a_cell_without_one_asks_for_none(engines):
+    check = """
+        import os
+
+        def test_mine():
+            names = ("NVIDIA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "NCCL_CUMEM_HOST_ENABLE")
+            print("\\nSAW", *map(os.environ.get, names))
+    """
+    own_checks(f"devices: [cpu, T4]\nbase: {BASE}\nhosts: '{engines.far.url}'"), write("test_mine.py", check)
+    cells_of(*RUN)
+    assert sorted(re.findall(r"(?m)^SAW (.*)", stored_logs())) == ["GPU-b0 GPU-b0 0", "void None None"]
 
 
 def test_two_clients_that_share_no_file_do_not_share_a_card(engines):

@@ -79,6 +79,16 @@ def test_a_setup_line_that_fails_is_the_cells_failure(podman):
     assert "it broke" in cell["findings"][0]["cause"]
 
 
+@pytest.mark.compiler
+def test_a_base_without_apt_that_lacks_a_wheels_library_is_an_error_that_names_it(podman):
+    module = {"seer.cpython-311-x86_64-linux-gnu.so": stand_ins.linking("libatomic.so.1")}
+    stand_ins.wheel("index", "seer", "1.0", module)
+    own_checks(f"devices: cpu\nbase: {BASE}\nindex: index\npackages: seer")
+    (cell,) = cells_of("run", code=3, GPUMATRIX_CACHE="cache", **podman.env)
+    gpumatrix("clean", GPUMATRIX_CACHE="cache", **podman.env)
+    assert "lacks libatomic.so.1, which seer needs" in cell["findings"][0]["cause"]
+
+
 def test_it_pushes_and_pulls(podman, registry, monkeypatch):
     podman.use(monkeypatch)
     own_checks(f"devices: cpu\nbase: {BASE}\nhosts: '{podman.url}'")
