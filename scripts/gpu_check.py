@@ -156,8 +156,9 @@ class Check:
 def card_runs(cards: Sequence[tuple[str, Variables]], profile: str, triton_obstacle: str | None) -> list[Step]:
     """One for each card, which sees no other. Like cards get a name each, or one's pass would hide another's fail."""
     counts, steps = Counter(name for name, _ in cards), []
-    for number, (name, env) in enumerate(cards or [("the CPU", {})]):
-        cell: dict[str, object] = {"device": "auto" if cards else "cpu"}
+    for number, (name, env) in enumerate(cards or [("cpu", {})]):
+        device, command = name, (*RUN, "--profile", profile)
+        cell: dict[str, object] = {"device": device}
         if counts[name] > 1:
             cell["name"] = f"card-{number}"
         if len(cards) > 1:
@@ -165,7 +166,10 @@ def card_runs(cards: Sequence[tuple[str, Variables]], profile: str, triton_obsta
             name = f"{name}, card {number}"
         if triton_obstacle:
             cell["workaround"] = {"note": "Without Triton kernels, for lack of a compiler", "env": WITHOUT_TRITON}
-        steps.append(Step(f"run on {name}", (*RUN, "--profile", profile), env, json.dumps({"include": [cell]})))
+        if len(cell) == 1:  # with flags alone, the result's `reproduce` needs no file
+            steps.append(Step(f"run on {name}", (*command, "--device", device), env))
+        else:
+            steps.append(Step(f"run on {name}", command, env, json.dumps({"include": [cell]})))
     return steps
 
 

@@ -29,7 +29,9 @@ def gpus():
 @pytest.fixture
 def device(gpus, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return "auto" if gpus else "cpu"
+    if all(card.integrated for card in gpus):  # `auto` leaves those out
+        return gpus[0].name if gpus else "cpu"
+    return "auto"
 
 
 def answer_of(*arguments, code=0):

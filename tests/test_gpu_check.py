@@ -146,7 +146,7 @@ def test_the_folder_has_the_runs_results_but_no_injected_fault_and_nothing_priva
 
 
 def test_each_card_gets_a_run_and_an_id_of_its_own():
-    names = ["NVIDIA L4", "NVIDIA L4", "Tesla T4"]
+    names = ["NVIDIA L4", "NVIDIA L4", "NVIDIA Zeta 9 (not in the catalog)"]
     steps = gpu_check.card_runs(
         [(name, {"CUDA_VISIBLE_DEVICES": str(n)}) for n, name in enumerate(names)], "quick", None
     )
@@ -164,7 +164,7 @@ def test_a_node_without_a_compiler_runs_with_a_recorded_workaround(torch, is_nee
     monkeypatch.setattr(node_facts, "installed_stack", lambda: Stack("3.12", torch, "cuda", "13.0"))
     monkeypatch.setenv("CC", "absent-compiler")
     (step,) = gpu_check.card_runs([("NVIDIA L4", {})], "quick", node_facts.triton_obstacle())
-    (cell,) = expand(step.matrix, [Card("nvidia", "NVIDIA L4")])
+    (cell,) = expand(step.matrix, [Card("nvidia", "NVIDIA L4")], device=[] if step.matrix else step.command[-1:])
     assert (bool(cell.workaround), cell.settings.env.get(NO_EAGER_TRITON) == "1") == (is_needed, is_needed)
 
 
