@@ -38,7 +38,8 @@ def test_every_call_of_the_backend_fits_this_torch(name, monkeypatch):
     )
     for call in calls.keys() - {"empty_cache"}:
         calls[call].assert_called_with(1)
-    assert all(stand_in.called for stand_in in graphs.values())
+    has_graphs = name == "cuda" or torch.__version__ >= "2"
+    assert [call for call in FOR_GRAPHS if graphs[call].called] == list(FOR_GRAPHS if has_graphs else FOR_GRAPHS[-1:])
     assert answers["autocast"].fast_dtype == torch.float16
     assert all(hasattr(answers["grad_scaler"], call) for call in ("scale", "unscale_", "step", "update", "get_scale"))
     assert answers["why_no_collectives"] is None

@@ -114,6 +114,7 @@ def test_a_kernel_that_failed_its_check_is_never_timed():
     assert "with efficient attention in place of flash: it failed its check" in train.fallbacks
 
 
+@pytest.mark.slow
 def test_a_failed_kernel_stays_off_in_ranks_that_replace_others():
     code = """
     import workload.rank
