@@ -21,6 +21,8 @@ def shared(tmp_path_factory):
     root = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
     def folder(name, make):
+        if (root / f"{name}.done").exists():
+            return root / name
         with FileLock(root / f"{name}.lock"):
             if not (root / f"{name}.done").exists():
                 (root / name).mkdir(exist_ok=True)
@@ -85,7 +87,7 @@ def every_precision(monkeypatch):
 
 @pytest.fixture
 def every_round(monkeypatch):
-    """Otherwise a forked workload times two rounds of each benchmark."""
+    """Otherwise a forked workload times two rounds of each benchmark, after one to warm up."""
     monkeypatch.setenv(warm.EVERY_ROUND, "1")
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from stand_ins import wheel
 from support import COMMAND, QUICK_CPU, cells_of, environment, gpumatrix, invented, put_tool, write
 from using import TINY, trained
 
@@ -48,7 +49,7 @@ def stored(card, train=1.0, generate=1.0, status="pass", **fields):
         "cards": [card.fingerprint] * (card is not CPU),
         "driver": card.driver,
         "runner": "current",
-        "image_id": CurrentRunner().prepare(None, False, None).id,
+        "image_id": CurrentRunner()._as_it_is().id,
         "benchmarks": speeds,
         "reproduce": f"gpumatrix run -f gone.yaml --only {card.name.lower()}",
     }
@@ -166,7 +167,11 @@ def test_another_processor_shuts_the_gate_and_the_named_command_opens_it(verifie
     assert gpumatrix("exec", "--", "true").returncode == 0
 
 
-def test_exec_on_venv_applies_the_workaround_until_the_matrix_or_the_environment_changes():
+@pytest.mark.usefixtures("untimed")
+def test_exec_on_venv_applies_the_workaround_until_the_matrix_or_the_environment_changes(monkeypatch):
+    for name in ("wcwidth", "six"):
+        folder = wheel("wheels", name, "1.0", {f"{name}.py": ""}).parent
+    monkeypatch.setenv("PIP_FIND_LINKS", f"{os.environ['PIP_FIND_LINKS']} {folder}")
     matrix = "packages: wcwidth\nworkaround: {note: Mine, env: {MY_FIX: 'on', MY_TOKEN: hunter222}}\n"
     write("matrix.yaml", matrix), write("text.txt", "some words " * 200)
     (cell,) = cells_of("run", *QUICK_CPU, "--runner", "venv")

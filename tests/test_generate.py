@@ -55,6 +55,7 @@ def own_model(folder="own", **changes):
 
 
 @pytest.mark.parametrize("prompt", ["東京は日本の", ""])
+@pytest.mark.slow
 def test_greedy_text_equals_that_of_transformers(verified, prompt):
     flags = ("--prompt", prompt, "--temperature", "0", "--max-new-tokens", "24")
     done = gpumatrix("generate", *flags)

@@ -64,6 +64,7 @@ def test_a_matrix_past_a_limit_is_refused(name):
     assert (done.returncode, words in done.stderr, "fix:" in done.stderr) == (2, True, True), done.stderr[:500]
 
 
+@pytest.mark.slow
 def test_the_most_cells_with_an_override_each_are_planned():
     rules = listed("{{match: {{mode: m{0}}}, note: n{0}}}", 10_000)
     write("matrix.yaml", f"devices: [cpu, H100]\nmodes: {{{listed('m{}: {{}}', 10_000)}}}\noverrides: [{rules}]")
@@ -94,6 +95,7 @@ def test_a_log_past_the_limit_is_refused_also_when_it_is_packed():
         assert done.returncode == 2 and "tail -c" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_log_of_a_million_unlike_lines_is_read_to_its_middle():
     words = ["".join(letters) for letters in itertools.product(string.ascii_lowercase + "ABCDEF", repeat=4)]
     words[len(words) // 2] = "NVRM: GPU has fallen off the bus"

@@ -24,6 +24,8 @@ from harness.workload.limits import training_cost
 from harness.workload.subject import DATA, Subject, convolution_inputs
 from harness.workload.training import Trainer, compile_loss
 
+on_124m = functools.partial(pytest.param, marks=pytest.mark.slow)
+
 
 @pytest.fixture(scope="module")
 def published():
@@ -47,7 +49,7 @@ def peer_of(subject):
     return peer.double()
 
 
-@pytest.mark.parametrize("name", ["published", "standard", "quick"])
+@pytest.mark.parametrize("name", [on_124m("published"), on_124m("standard"), "quick"])
 def test_the_model_and_its_references_agree_with_transformers(name, published):
     subject = published if name == "published" else Subject(name, None)
     peer, stored, batch = peer_of(subject), load_file(subject.reference_file), subject.check_batch()
@@ -63,7 +65,7 @@ def test_the_model_and_its_references_agree_with_transformers(name, published):
     assert len(set(stored["tokens"].tolist())) > NEW_TOKENS // 2, "one repeated token would prove little"
 
 
-@pytest.mark.parametrize("name", ["published", "quick"])
+@pytest.mark.parametrize("name", [on_124m("published"), "quick"])
 def test_the_stored_training_is_that_of_plain_adamw_on_transformers(name, published):
     subject = published if name == "published" else Subject(name, None)
     peer, batch, losses = peer_of(subject), subject.check_batch(), []

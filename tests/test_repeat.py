@@ -107,6 +107,7 @@ def test_a_baseline_that_no_longer_runs_neither_fails_the_new_cell_nor_passes_fo
     assert not any(row["in_turn"] for row in document["comparisons"])
 
 
+@pytest.mark.usefixtures("untimed")
 def test_resume_does_not_take_a_short_soak_for_a_long_one():
     (short,) = cells_of(*RUN, "--soak", "1s")
     assert cells_of(*RUN, "--soak", "1s", "--resume") == [short] != cells_of(*RUN, "--soak", "2s", "--resume")

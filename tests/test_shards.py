@@ -168,7 +168,7 @@ def test_a_time_limit_means_what_it_does_to_sbatch(time, minutes):
 
 def test_jobs_run_on_separate_cards_at_once_and_never_beside_a_cpu_cell(monkeypatch):
     with_cards(monkeypatch, *["NVIDIA L4, 580.9, 8.9"] * 2)
-    own_checks("devices: [L4, {name: L4, count: 2}, cpu]\nenv: {SLEEP: 3}\nmodes: {a: {}, b: {}}")
+    own_checks("devices: [L4, {name: L4, count: 2}, cpu]\nenv: {SLEEP: 2}\nmodes: {a: {}, b: {}}")
     assert [cell["status"] for cell in cells_of(*ONE_VENV, "--jobs", "4")] == ["pass"] * 6
     together = [(before[0], after[0]) for before, after in pairwise(runs()) if after[1] < before[2]]
     assert [sorted(pair) for pair in together] == [["c0", "c1"]]
@@ -177,7 +177,7 @@ def test_jobs_run_on_separate_cards_at_once_and_never_beside_a_cpu_cell(monkeypa
 @pytest.mark.parametrize(("device", "cards", "overlaps"), [("L4", 1, False), ("cpu", 1, False), ("L4", 2, True)])
 def test_separate_commands_and_caches_never_share_a_card(monkeypatch, device, cards, overlaps):
     with_cards(monkeypatch, *["NVIDIA L4, 580.9, 8.9"] * cards)
-    own_checks(f"devices: {device}\nenv: {{SLEEP: 6}}")
+    own_checks(f"devices: {device}\nenv: {{SLEEP: {5 if overlaps else 2}}}")
     with started(*ONE_VENV, "--out", "one", GPUMATRIX_CACHE="another") as other:
         assert any("check test_mine.py" in line for line in other.stderr)
         cells_of(*ONE_VENV, "--out", "two")

@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import COMMAND, environment, gpumatrix, hear_signals, write
+from support import COMMAND, cells_of, environment, gpumatrix, hear_signals, write
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from using import TEXT, TINY, inside, metrics, trained, weights
+from warm import UNTIMED
 
 from harness.results.privacy import host_id
 
@@ -76,7 +77,7 @@ CTRL_C_AT_STEP_5 = """
     ("stop", "more", "code", "saved"),
     [
         (CTRL_C_AT_STEP_5, (), 130, 5),
-        (CTRL_C_AT_STEP_5, ("--precision", "fp16"), 130, 5),
+        (CTRL_C_AT_STEP_5, ("--precision", "fp16", "--batch-size", "2", "--out", "fp16"), 130, 5),
         (CTRL_C_AT_STEP_5, ("two cards",), 130, 5),
         (KILLED_WHILE_SAVING.format(call=3), (), -9, 3),
         (KILLED_WHILE_SAVING.format(call=6), (), -9, 8),
@@ -84,8 +85,11 @@ CTRL_C_AT_STEP_5 = """
     ids=["interrupted", "in fp16", "on two cards", "killed in a checkpoint", "killed in the last model"],
 )
 def test_stopping_and_resuming_gives_the_same_weights_bit_for_bit(passes, stop, more, code, saved):
-    write("text.txt", TEXT[:700])  # so that the run crosses epochs
+    write("text.txt", TEXT[: 300 if "fp16" in more else 700])  # so that the run crosses epochs
     flags = ("--steps", "8", "--save-every", "3", *(("--out", passes(2)) if "two cards" in more else more))
+    if "fp16" in more:
+        write("matrix.yaml", "devices: cpu\ndtype: fp16")
+        cells_of("run", "--runner", "current", "--profile", "quick", "--out", "fp16", **{UNTIMED: 1})
     trained("straight", *flags)
     assert gpumatrix(*TINY, "--save-to", "stopped", *flags, **inside(stop)).returncode == code
     done = gpumatrix(*TINY, "--save-to", "stopped", *flags)
@@ -256,6 +260,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
+@pytest.mark.slow
 def test_ten_times_the_text_trains_in_the_same_memory(tmp_path):
     def peak(megabytes):
         with Path("text.txt").open("w") as file:

@@ -45,6 +45,7 @@ class Job:
         files = {name: str(Path(name).absolute()) for name in ("GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STEP_SUMMARY")}
         self.env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | files
         self.env |= {"RUNNER_TEMP": str(temporary), "GITHUB_ACTION_PATH": str(ROOT), "DOCKER_HOST": "unix:///none"}
+        self.env["PIP_COMPILE"] = "0"  # two thirds of an installation's time
         self.env["PATH"] = os.pathsep.join([str(Path(sys.executable).resolve().parent), os.defpath])
 
     def step(self, script, **env):

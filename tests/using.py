@@ -16,12 +16,12 @@ TINY = ("train", "text.txt", "--model", "tiny", "--sequence-length", "32")
 
 @pytest.fixture(scope="session")
 def passes(shared):
-    """Real passes of this interpreter, made when first asked for. That of one card covers every precision."""
+    """Real passes of this interpreter, made when first asked for."""
 
     def of(count):
         def run(folder):
             matrix = write(folder / "m.yaml", f"devices: {{name: cpu, count: {count}}}")
-            env = {EVERY_PRECISION: "1" if count == 1 else "", UNTIMED: ""}
+            env = {EVERY_PRECISION: "", UNTIMED: ""}  # whichever test asks first
             cells_of("run", "-f", matrix, "--runner", "current", "--profile", "quick", "--out", folder, **env)
             matrix.unlink()
 

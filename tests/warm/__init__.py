@@ -16,12 +16,12 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 PACKAGES = Path(sysconfig.get_path("purelib"))
-MODULES = ("harness", "workload", "workload.worker", "workload.use", "pip")
+MODULES = ("harness", "workload", "workload.worker", "workload.use")
 SERVERS = "TESTS_WARM_SERVERS"  # the folder of their sockets
 EVERY_PRECISION, EVERY_ROUND, UNTIMED = "TESTS_EVERY_PRECISION", "TESTS_EVERY_ROUND", "TESTS_UNTIMED"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 # These act while an interpreter or a library starts, which in a fork is too late.
-READ_AT_START = ("LD_", "PYTHONHASHSEED", "TZ", "TORCH")
+READ_AT_START = ("LD_", "PYTHONHASHSEED", "TZ", "TORCH_", "TORCHINDUCTOR_")
 
 
 def packages_of(python):
@@ -34,6 +34,8 @@ def has_ours(python, package):
 
 
 def server_for(python, arguments, folder):
+    if python == sys.executable and arguments[:3] == ["-m", "pip", "config"]:
+        return "host"
     module = arguments[1] if arguments[:1] == ["-m"] else None
     if module not in MODULES or not Path(python).is_absolute() or not has_ours(python, "pytest"):
         return None

@@ -1,5 +1,6 @@
 """`python -m warm.server host|torch FD`: import once, then fork for each client."""
 
+import _imp
 import atexit
 import fcntl
 import gc
@@ -17,11 +18,13 @@ import threading
 import traceback
 from contextlib import suppress
 from importlib import import_module, util
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import pytest
 
-from warm import EVERY_PRECISION, EVERY_ROUND, HERE, PACKAGES, UNTIMED, packages_of, through, warm_popen
+from warm import HERE, PACKAGES, packages_of, through, warm_popen
+from warm.shorter import shorten_the_workload
 
 BOTH = ["pytest_benchmark.plugin", "pytest_benchmark.storage.file", "unittest"]
 HOST = ["scipy.special", "pip._internal.cli.main", "pip._internal.commands.configuration"]
@@ -35,9 +38,23 @@ def preload(name):
     pytest.main(["-qqs", "-p", "no:cacheprovider", "-p", "no:faulthandler"])
     if name == "host":
         preload_harness()
+    compile_the_workload()
     sys.path[:] = [folder for folder in sys.path if folder not in map(str, HERE.parents[:2])]
     gc.collect()
     gc.freeze()
+
+
+def compile_the_workload():
+    """Each cell gets a new copy of its source, so no bytecode is ever found beside it."""
+    sources = [file.read_bytes() for file in (HERE.parents[1] / "harness/workload").rglob("*.py")]
+    known, real = {source: compile(source, "", "exec") for source in sources}, SourceFileLoader.source_to_code
+
+    def source_to_code(loader, source, path, **more):
+        code = known.pop(source, None) or real(loader, source, path, **more)
+        _imp._fix_co_filename(code, path)
+        return code
+
+    SourceFileLoader.source_to_code = source_to_code
 
 
 def preload_harness():
@@ -59,21 +76,6 @@ def preload_harness():
     witness.SECONDS = 0.002
     witness.machine_rate()
     assert "torch" not in sys.modules, "it would hide a stand-in for torch"
-
-
-def shorten_the_workload():
-    """Timing, and half precision on a CPU that emulates it, are nine tenths of a quick cell."""
-    from workload import limits, load
-    from workload.backends.cpu import Cpu
-
-    limits.PROBE_SECONDS, limits.READ_BYTES = 0.002, 4 << 20
-    if not os.environ.get(EVERY_PRECISION):
-        Cpu.precisions = lambda self: []
-    if not os.environ.get(EVERY_ROUND):
-        load.timed_rounds = lambda backend: 2
-    if os.environ.get(UNTIMED):
-        main = pytest.main
-        pytest.main = lambda words, **more: 0 if words[-1].endswith("checks/test_speed.py") else main(words, **more)
 
 
 def take_over(files, numbers):
