@@ -68,7 +68,6 @@ def test_hosts_pull_what_is_there_and_build_what_is_not(engines, registry):
     assert [(cell["status"], cell["pull"]) for cell in cells_of("run", *flags)] == [("pass", image["pull"])]
     own_checks(f"devices: T4\nsetup: touch /two\n{engines.both}")
     assert [(cell["status"], cell["pull"]) for cell in cells_of("run", *flags)] == [("pass", None)]
-    gpumatrix("clean", "--hosts")
 
 
 def test_a_registry_that_does_not_answer_is_an_error_and_no_reason_to_build(engines):

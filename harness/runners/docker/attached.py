@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import ssl
 import sys
 import threading
 from collections.abc import Iterator
@@ -30,6 +31,12 @@ class Attached:
         with suppress(OSError):  # it has ended
             self.socket.sendall(data)
 
+    def end_input(self) -> None:
+        if isinstance(self.socket, ssl.SSLSocket):  # its own shutdown also stops decrypting the output
+            socket.socket.shutdown(self.socket, socket.SHUT_WR)
+        else:
+            self.socket.shutdown(socket.SHUT_WR)
+
     def frames(self) -> Iterator[tuple[int, bytes]]:
         yield from frames_iter(self.channel, self.tty)
 
@@ -51,7 +58,7 @@ def converse(attached: Attached) -> int:
         with suppress(OSError, NotImplementedError):
             while data := os.read(0, 65536):
                 attached.send(data)
-            attached.socket.shutdown(socket.SHUT_WR)
+            attached.end_input()
 
     def pass_on(number: int) -> None:
         with suppress(*ENGINE_ERRORS):
