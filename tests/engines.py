@@ -31,6 +31,11 @@ PORTS = {"main": 23741, "far": 23742, "near": 23743, "small": 23744, "podman": 2
 BOOTED = "TESTS_BOOTED_GUEST"  # names a file, by which a worker asks that the guest be stopped at the end
 
 
+def large(*values, **options):
+    """Parameters that are left to `make test-large`."""
+    return pytest.param(*values, marks=pytest.mark.large, **options)
+
+
 def guest(*words):
     done = subprocess.run(
         [ROOT / "tests/guest/guest", *words], capture_output=True, text=True, stdin=subprocess.DEVNULL

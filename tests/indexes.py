@@ -9,7 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from support import gpumatrix
 
-RUNNERS = ["venv", pytest.param("docker", marks=[pytest.mark.engine, pytest.mark.xdist_group("engine")])]
+ON_AN_ENGINE = [pytest.mark.engine, pytest.mark.large, pytest.mark.xdist_group("engine")]
+RUNNERS = ["venv", pytest.param("docker", marks=ON_AN_ENGINE)]
 
 
 @pytest.fixture

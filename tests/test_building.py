@@ -73,6 +73,7 @@ def test_no_wheel_is_downloaded_twice(runner, flags):
 @pytest.mark.engine
 @pytest.mark.compiler
 @pytest.mark.xdist_group("engine")
+@pytest.mark.large
 def test_docker_builds_a_layer_while_the_next_ones_wheels_download():
     stand_ins.cuda_index("index")
     client, overlapped = docker.from_env(), []

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import stand_ins
-from engines import TINY_TORCH, containers, guest, host_has_engine
+from engines import TINY_TORCH, containers, guest, host_has_engine, large
 from lab import own_checks, started
 from support import COMMAND, cells_of, environment, gpumatrix, outcomes, put_tool, stored_logs, write
 
@@ -40,6 +40,7 @@ def test_a_cell_runs_locked_down_with_bytecode_and_a_second_run_builds_nothing(c
     assert {image.id for image in client.images.list(all=True)} == images
 
 
+@pytest.mark.large
 def test_a_host_without_the_cells_python_has_the_bytecode_compiled_in_the_image(empty_cache, monkeypatch):
     monkeypatch.setattr(recipe, "find_python", lambda *_: None)
     stand_ins.wheel("index", "own", "1.0", {"own.py": ""})
@@ -54,8 +55,8 @@ def test_a_host_without_the_cells_python_has_the_bytecode_compiled_in_the_image(
     ("body", "cause"),
     [
         ("import ctypes; ctypes.string_at(0)", "segmentation fault"),
-        ("import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(999)", "time limit"),
-        ("import os, signal, time; os.kill(os.getppid(), signal.SIGSTOP); time.sleep(999)", "time limit"),
+        large("import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(999)", "time limit"),
+        large("import os, signal, time; os.kill(os.getppid(), signal.SIGSTOP); time.sleep(999)", "time limit"),
     ],
     ids=["crash", "hang", "frozen supervisor"],
 )
@@ -67,6 +68,7 @@ def test_a_crash_or_a_hang_in_the_container_names_the_check(body, cause):
 
 
 @pytest.mark.parametrize("has_python", [True, False])
+@pytest.mark.large
 def test_without_torch_the_base_brings_the_framework_and_may_lack_python(client, tiny_image, empty_cache, has_python):
     interpreters = "/usr/bin/python3* /usr/local/bin/python*"
     change = "python3 -c 'import site; print(site.getsitepackages()[0])' | xargs -I{} install -D /dev/null {}/theirs.py"
@@ -176,6 +178,7 @@ def test_a_base_without_the_declared_python_is_refused(tiny_image):
     assert "not 3.13" in cell["findings"][0]["cause"]
 
 
+@pytest.mark.large
 def test_without_a_registry_the_base_is_made_from_debians_packages(client, empty_cache, monkeypatch):
     monkeypatch.setattr(bases, "default_base", lambda _: "localhost:1/absent")
     own_checks("devices: cpu")
@@ -184,6 +187,7 @@ def test_without_a_registry_the_base_is_made_from_debians_packages(client, empty
 
 
 @pytest.mark.compiler
+@pytest.mark.large
 def test_the_default_base_gets_the_libraries_and_the_compiler_that_wheels_need(empty_cache):
     """As Triton does, the check builds a module against Python's headers in the sandbox, and loads it."""
     extension = "seer.cpython-311-x86_64-linux-gnu.so"
@@ -204,6 +208,7 @@ def test_the_default_base_gets_the_libraries_and_the_compiler_that_wheels_need(e
 
 
 @pytest.mark.compiler
+@pytest.mark.large
 def test_a_torch_whose_eager_code_calls_triton_gets_a_c_compiler_early(client, empty_cache):
     stand_ins.wheel("index", "triton", "999")
     files = {
@@ -220,6 +225,7 @@ def test_a_torch_whose_eager_code_calls_triton_gets_a_c_compiler_early(client, e
 
 
 @pytest.mark.compiler
+@pytest.mark.large
 def test_a_library_that_nothing_brings_fails_the_build(empty_cache):
     stand_ins.wheel(
         "index", "seer", "1.0", {"seer.cpython-311-x86_64-linux-gnu.so": stand_ins.linking("libsight.so.1")}
@@ -230,7 +236,7 @@ def test_a_library_that_nothing_brings_fails_the_build(empty_cache):
 
 
 @pytest.mark.compiler
-@pytest.mark.parametrize(("hip", "status", "loaded"), [(70226015, "built", "7.2"), (60443482, "fail", "6.4")])
+@pytest.mark.parametrize(("hip", "status", "loaded"), [(70226015, "built", "7.2"), large(60443482, "fail", "6.4")])
 def test_a_rocm_image_reports_the_hip_that_it_loads(empty_cache, hip, status, loaded):
     stand_ins.rocm_index("index", hip)
     write("matrix.yaml", "index: index")
@@ -239,6 +245,7 @@ def test_a_rocm_image_reports_the_hip_that_it_loads(empty_cache, hip, status, lo
 
 
 @pytest.mark.compiler
+@pytest.mark.large
 def test_the_matrix_suggested_for_an_rx_5700_builds_its_code_and_no_other(empty_cache):
     stand_ins.amd_index("index")
     suggested = cells_of("plan", "--device", "RX 5700", "--cuda", "12.8")[0]["suggested_matrix"]
@@ -263,6 +270,7 @@ def test_doctor_asks_the_real_engine_for_a_gpu_runtime(client):
 
 
 @pytest.mark.compiler
+@pytest.mark.large
 def test_a_musa_image_keeps_the_torch_of_its_base_and_clean_keeps_the_users_image(client, tiny_image, empty_cache):
     Path("libmusart.so").write_bytes(stand_ins.library())
     write("version.json", '{"musa_toolkits": {"version": "4.2.0"}}')
@@ -297,6 +305,7 @@ def test_a_musa_image_keeps_the_torch_of_its_base_and_clean_keeps_the_users_imag
 
 @pytest.mark.compiler
 @pytest.mark.parametrize("buildkit", ["0", "1"], ids=["classic", "buildkit"])
+@pytest.mark.large
 def test_an_exported_context_builds_with_plain_docker_build(client, empty_cache, mountable, buildkit):
     stand_ins.cuda_index("index")
     write("matrix.yaml", "index: index\nsetup: touch /made")

@@ -30,6 +30,7 @@ def everything_published():
     return "".join(path.read_text() for path in Path("reports").rglob("*") if path.is_file())
 
 
+@pytest.mark.large
 def test_two_engines_give_the_cells_and_statuses_of_one_and_are_not_named(engines):
     own_checks(f"devices: cpu\nenv: {{SLEEP: 1}}\n{MODES}\n{engines.both}")
     split = cells_of(*RUN, code=1)
@@ -45,6 +46,7 @@ def test_two_engines_give_the_cells_and_statuses_of_one_and_are_not_named(engine
     assert [engine.client.containers.list(all=True) for engine in (engines.near, engines.far)] == [[], []]
 
 
+@pytest.mark.large
 def test_each_cell_goes_to_a_host_with_its_device_and_driver(engines):
     devices = "devices: [L4, T4, {name: L4, count: 2}, H100, {name: T4, driver: 580.9}, {name: T4, count: 2}]"
     own_checks(f"{devices}\n{engines.both}")
@@ -87,6 +89,7 @@ def test_behind_ssh_nothing_is_mounted_and_the_weights_travel_once(engines, monk
     assert runner.pace(image)[1] > 0
 
 
+@pytest.mark.large
 def test_an_engine_that_stops_hands_its_cells_over_and_resume_completes_the_rest(engines):
     own_checks(f"devices: [cpu, T4]\nenv: {{SLEEP: 6}}\nmodes: {{a: {{}}, b: {{}}, c: {{}}}}\n{engines.both}")
     with started(*RUN, "--json") as process:
@@ -106,6 +109,7 @@ def test_an_engine_that_stops_hands_its_cells_over_and_resume_completes_the_rest
     assert engines.far.client.containers.list(all=True) == []
 
 
+@pytest.mark.large
 def test_a_cell_that_was_under_way_is_run_again_by_another_host(engines):
     own_checks(f"devices: cpu\nenv: {{SLEEP: 10}}\nmodes: {{a: {{}}, b: {{}}}}\n{engines.both}")
     with started(*RUN) as process:
@@ -116,6 +120,7 @@ def test_a_cell_that_was_under_way_is_run_again_by_another_host(engines):
     assert len({result["host"] for result in stored()}) == 1
 
 
+@pytest.mark.large
 def test_a_host_that_fails_fast_does_not_take_the_cells_of_a_sound_one(engines):
     engines.near.client.images.get(BASE).tag("127.0.0.1:1/only-near")
     modes = "modes: {a: {}, b: {}, c: {}}\noverrides: {match: {device: cpu}, base: '127.0.0.1:1/only-near'}"
@@ -125,6 +130,7 @@ def test_a_host_that_fails_fast_does_not_take_the_cells_of_a_sound_one(engines):
     assert [result["status"] for result in stored()] == ["pass"] * 3 and "goes to another host" in done.stderr
 
 
+@pytest.mark.large
 def test_with_auto_a_host_that_is_down_keeps_the_run_from_looking_whole(engines):
     own_checks(f"base: {BASE}\ndevices: auto\nhosts: [{engines.by_tls}, 'tcp://127.0.0.1:1']")
     cells = cells_of(*RUN, code=3)
@@ -133,6 +139,7 @@ def test_with_auto_a_host_that_is_down_keeps_the_run_from_looking_whole(engines)
     assert len(cells_of(*RUN, "--resume", "--device", "L4")) == 1
 
 
+@pytest.mark.large
 def test_ctrl_c_leaves_no_container_and_no_result_of_what_it_cut_short(engines):
     own_checks(f"devices: [L4, T4]\nenv: {{SLEEP: 999}}\n{engines.both}")
     with started(*RUN) as process:
@@ -144,6 +151,7 @@ def test_ctrl_c_leaves_no_container_and_no_result_of_what_it_cut_short(engines):
     assert [engine.client.containers.list(all=True) for engine in (engines.near, engines.far)] == [[], []]
 
 
+@pytest.mark.large
 def test_jobs_use_both_cards_of_a_host_at_once(engines):
     own_checks(f"devices: L4\nenv: {{SLEEP: 20}}\nmodes: {{a: {{}}, b: {{}}}}\n{engines.both}")
     assert [cell["jobs"] for cell in cells_of(*RUN, "--jobs", "2")] == [2, 2]
@@ -164,6 +172,7 @@ def test_a_card_is_selected_inside_too_and_a_cell_without_one_asks_for_none(engi
     assert sorted(re.findall(r"(?m)^SAW (.*)", stored_logs())) == ["GPU-b0 GPU-b0 0", "void None None"]
 
 
+@pytest.mark.large
 def test_two_clients_that_share_no_file_do_not_share_a_card(engines):
     own_checks(f"devices: T4\nenv: {{SLEEP: 4}}\nmodes: {{a: {{}}, b: {{}}}}\n{engines.both}")
     with started(*RUN, "--out", "one", GPUMATRIX_LOCKS="mine") as other:
@@ -198,6 +207,7 @@ def test_a_certificate_that_does_not_verify_is_refused(engines, fault):
     assert "does not answer" in cell["findings"][0]["cause"] and "ca.pem" in cell["findings"][0]["fix"]
 
 
+@pytest.mark.large
 def test_a_context_brings_its_certificates_and_one_engine_counts_once(engines, mountable, monkeypatch):
     config = write("config/config.json", "{}").parent.absolute()
     monkeypatch.setenv("DOCKER_CONFIG", str(config))

@@ -10,6 +10,7 @@ from pathlib import Path
 import docker
 import pytest
 import stand_ins
+from engines import BASE, host_has_engine
 from indexes import RUNNERS, serving
 from support import cells_of, expand, gpumatrix, write
 
@@ -171,9 +172,11 @@ def test_a_baseline_whose_image_is_gone_is_built_again_of_its_own_versions(runne
 @pytest.mark.engine
 @pytest.mark.guest
 @pytest.mark.xdist_group("engine")
+@pytest.mark.large
 def test_the_docker_runner_follows_a_bases_digest_when_its_tag_has_moved(index, registry):
     client, name = docker.from_env(), f"{registry}/private/base"
-    parent = DockerRunner(offline=False).bases.for_cell(expand(device=["cpu"])[0], Log(Progress()))[1].id
+    plain = DockerRunner(offline=False).bases.for_cell(expand(device=["cpu"])[0], Log(Progress()))[1]
+    parent = plain.id if host_has_engine() else client.images.pull(BASE).id
 
     def publish(edition):
         container = client.containers.create(parent, ["true"])

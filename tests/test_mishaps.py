@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import stand_ins
-from engines import BASE, GuestEngine, boot, guest
+from engines import BASE, GuestEngine, boot, guest, large
 from indexes import serving
 from lab import started, stored, wait_until
 from support import ROOT, cells_of, gpumatrix, stored_logs, write
@@ -129,11 +129,11 @@ def reaches(process, words):
 @pytest.mark.parametrize(
     "stage",
     [
-        "resolving",
-        "fetching the wheels",
-        "building the packages layer",
+        large("resolving"),
+        large("fetching the wheels"),
+        large("building the packages layer"),
         "building the setup layer",
-        "starting the checks",
+        large("starting the checks"),
         "check test_mine.py",
     ],
 )
@@ -145,6 +145,7 @@ def test_killed_at_a_stage(scene, stage):
 
 
 @pytest.mark.parametrize(("name", "left"), [(".log", None), (".json", None), ("index.html", "pass")])
+@pytest.mark.large
 def test_killed_while_it_writes(scene, name, left):
     hook = f"""
         import os, sys
@@ -158,7 +159,7 @@ def test_killed_while_it_writes(scene, name, left):
     scene.recovers(left)
 
 
-@pytest.mark.parametrize("stage", ["building the setup layer", "check test_mine.py"])
+@pytest.mark.parametrize("stage", [large("building the setup layer"), "check test_mine.py"])
 def test_the_engine_stops(scene, stage):
     scene.matrix(wait=6)
     with started(*RUN) as process:
@@ -173,6 +174,7 @@ def test_the_engine_stops(scene, stage):
 
 @pytest.mark.parametrize("stage", [None, "fetching the wheels"])
 @pytest.mark.parametrize("disk", ["engine", "cache"])
+@pytest.mark.large
 def test_a_disk_is_full_from_the_start_or_fills_up(scene, disk, stage):
     with ExitStack() as stack:
         stage or stack.enter_context(scene.engine.disks[disk]())
@@ -185,6 +187,7 @@ def test_a_disk_is_full_from_the_start_or_fills_up(scene, disk, stage):
     scene.recovers("error")
 
 
+@pytest.mark.large
 def test_the_disk_of_the_results_is_full(scene):
     Path("reports").rename("before")
     with small_disk(Path("reports").absolute(), 20) as full:
@@ -200,6 +203,7 @@ def test_the_disk_of_the_results_is_full(scene):
     [lambda body: body[: len(body) // 2], lambda body: body[:5000] + bytes(100) + body[5100:]],
     ids=["cut", "corrupted"],
 )
+@pytest.mark.large
 def test_a_download_goes_wrong(scene, mangle):
     scene.engine.mangle = mangle
     (cell,) = cells_of(*RUN, code=3, UV_HTTP_RETRIES=0)
@@ -208,6 +212,7 @@ def test_a_download_goes_wrong(scene, mangle):
     scene.recovers("error")
 
 
+@pytest.mark.large
 def test_a_container_runs_out_of_memory(scene):
     scene.matrix(wait=5)
     with started(*RUN) as process:
@@ -218,6 +223,7 @@ def test_a_container_runs_out_of_memory(scene):
     scene.recovers("error")
 
 
+@pytest.mark.large
 def test_a_check_hangs(scene):
     scene.matrix(wait=5, more="timeout: 80")
     with started(*RUN) as process:
@@ -242,6 +248,7 @@ def test_a_check_floods_its_output(scene):
     scene.recovers("pass")
 
 
+@pytest.mark.large
 def test_what_a_container_leaves_as_a_link_is_not_followed(scene):
     scene.matrix(wait=5)
     with started(*RUN) as process:
@@ -251,6 +258,7 @@ def test_what_a_container_leaves_as_a_link_is_not_followed(scene):
     scene.recovers("error")
 
 
+@pytest.mark.large
 def test_two_runs_share_a_folder_and_a_cache(scene):
     with started(*RUN) as one, started(*RUN) as other:
         said = "".join(one.communicate() + other.communicate())
@@ -272,6 +280,7 @@ def test_no_credential_reaches_an_image_its_history_a_result_or_a_lock(scene):
     assert b"own.bin" in image and [secret.encode() in content for content in (image, *files)].count(True) == 0
 
 
+@pytest.mark.large
 def test_clean_shows_and_removes_what_we_made_and_no_more(scene):
     client = scene.engine.client
     (cell,) = cells_of(*RUN)

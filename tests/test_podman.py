@@ -54,18 +54,21 @@ def dropping_requests(monkeypatch):
     monkeypatch.setattr(devices, "PODMAN_WITH_CDI", "99")
 
 
+@pytest.mark.large
 def test_a_request_that_it_drops_is_an_error_with_the_fix(with_a_card_here, dropping_requests):
     (result,) = harness.run(harness.Options())
     assert (result.status, result.checks, runs()) == ("error", [], [])
     assert "Podman" in result.findings[0].cause and "nvidia-ctk cdi" in result.findings[0].fix
 
 
+@pytest.mark.large
 def test_auto_does_not_take_a_dropped_request_for_a_host_without_cards(podman, dropping_requests):
     own_checks(f"devices: auto\nbase: {BASE}\nhosts: '{podman.url}'")
     (unseen,) = harness.run(harness.Options(hosts=True))
     assert (unseen.status, "nvidia-ctk" in unseen.findings[0].fix) == ("error", True)
 
 
+@pytest.mark.large
 def test_offline_gives_a_setup_line_no_network(podman):
     own_checks(f"devices: cpu\nbase: {BASE}")
     cells_of("build", **podman.env)
@@ -73,6 +76,7 @@ def test_offline_gives_a_setup_line_no_network(podman):
     assert cells_of("build", "--offline", **podman.env)[0]["status"] == "built"
 
 
+@pytest.mark.large
 def test_a_setup_line_that_fails_is_the_cells_failure(podman):
     own_checks(f"devices: cpu\nbase: {BASE}\nsetup: echo it broke; exit 7")
     (cell,) = cells_of("run", code=1, **podman.env)
@@ -80,6 +84,7 @@ def test_a_setup_line_that_fails_is_the_cells_failure(podman):
 
 
 @pytest.mark.compiler
+@pytest.mark.large
 def test_a_base_without_apt_that_lacks_a_wheels_library_is_an_error_that_names_it(podman):
     module = {"seer.cpython-311-x86_64-linux-gnu.so": stand_ins.linking("libatomic.so.1")}
     stand_ins.wheel("index", "seer", "1.0", module)

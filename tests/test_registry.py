@@ -5,7 +5,7 @@ import json
 import certifi
 import pytest
 import requests
-from engines import BASE
+from engines import BASE, large
 from lab import own_checks, stored
 from support import cell_pages, cells_of, gpumatrix, stored_logs
 
@@ -18,7 +18,7 @@ def pushed(repository, *flags, **env):
     return json.loads(done.stdout)["images"]
 
 
-@pytest.mark.parametrize("ends", [("near", "far"), ("far", "near")], ids=["from overlay2", "from containerd"])
+@pytest.mark.parametrize("ends", [("near", "far"), large(("far", "near"))], ids=["from overlay2", "from containerd"])
 def test_another_host_pulls_by_digest_and_uses_it_only_after_its_own_pass(engines, registry, mountable, ends):
     repository, (builder, other) = f"{registry}/team/stacks", (getattr(engines, name) for name in ends)
     own_checks(f"devices: cpu\nbase: {BASE}\nsetup: touch /made-{ends[0]}")
@@ -46,6 +46,7 @@ def test_another_host_pulls_by_digest_and_uses_it_only_after_its_own_pass(engine
 
 
 @pytest.mark.parametrize(("command", "env"), [("build", "{}"), ("run", "{WRONG: 1}")])
+@pytest.mark.large
 def test_an_image_that_has_not_passed_needs_the_flag_and_is_labelled_so(engines, registry, monkeypatch, command, env):
     engines.near.use(monkeypatch)
     own_checks(f"devices: cpu\nbase: {BASE}\nenv: {env}")
@@ -59,6 +60,7 @@ def test_an_image_that_has_not_passed_needs_the_flag_and_is_labelled_so(engines,
     assert (image["verified"], pulled.labels["gpumatrix.verified"]) == (False, "false")
 
 
+@pytest.mark.large
 def test_hosts_pull_what_is_there_and_build_what_is_not(engines, registry):
     flags = ("--hosts", "--registry", f"{registry}/x")
     own_checks(f"devices: L4\nsetup: touch /one\n{engines.both}")

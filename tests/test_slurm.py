@@ -115,6 +115,7 @@ def test_a_job_that_slurm_ends_is_an_error_which_resume_runs_again(slurm, cause)
 
 
 @pytest.mark.engine
+@pytest.mark.usefixtures("tiny_image")
 def test_a_job_uses_the_nodes_docker(slurm):
     own_checks("devices: cpu")
     (cell,) = cells_of(*RUN, "--runner", "docker")
