@@ -21,8 +21,6 @@ def shared(tmp_path_factory):
     root = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
     def folder(name, make):
-        if (root / f"{name}.done").exists():
-            return root / name
         with FileLock(root / f"{name}.lock"):
             if not (root / f"{name}.done").exists():
                 (root / name).mkdir(exist_ok=True)

@@ -243,7 +243,8 @@ def test_other_work_on_the_processors_is_noted():
     spin = [sys.executable, "-c", "while True: pass"]
     others = [subprocess.Popen(spin) for _ in os.sched_getaffinity(0)]
     try:
-        found = trial(only="generate-benchmark")
+        slowed = "import workload.clock\nwrap(workload.clock.Clock, 'limits', lambda f, c: time.sleep(0.4) or f(c))"
+        found = trial(slowed, only="generate-benchmark")
     finally:
         for process in others:
             process.kill(), process.wait()

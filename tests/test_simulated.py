@@ -5,18 +5,20 @@ import re
 import pytest
 from faults import GELU
 from support import ROOT, gpumatrix, write
-from trial import trial
+from trial import LEFT_OUT, trial
 
+from harness.results.verdict import ANSWERS
 from harness.vendors import VENDORS
 
 KERNELS = ("math", "efficient", "flash", "cudnn")
 
 
 def test_two_cards_pass_every_check_and_soak():
-    found = trial(simulated=True, count=2, soak=1)
+    some = "logits|training|attention"  # one card takes the others in the tests below
+    found = trial(simulated=True, count=2, soak=1, precisions={"fp32": ".*", "bf16": ".*", "tf32": some, "fp16": some})
     assert found.verdict.status == "pass", found
     absent = {f"attention[{kernel}-fp32] on card {card}" for kernel in ("flash", "cudnn") for card in (0, 1)}
-    assert set(found.names("skipped")) == absent
+    assert {name for name in found.names("skipped") if found[name].message != LEFT_OUT} == absent
     expected = {f"attention[{kernel}-bf16] on card 1" for kernel in KERNELS} | {"ddp[bf16]", "soak"}
     assert expected | {"training[tf32] on card 0", "training[fp16] on card 1"} <= set(found.names("passed"))
     assert found["logits[tf32] on card 0"].error > 100 * found["logits[fp32] on card 0"].error, "TF32 was not on"
@@ -143,6 +145,7 @@ def test_an_error_that_poisons_the_device_is_blamed_on_its_own_check_alone():
     found = trial(code, simulated=True, precisions=["fp32", "fp16", "bf16"])
     assert found.verdict.status == "partial", found
     assert found.names("failed") == ["attention[cudnn-fp16]", "attention[cudnn-bf16]"]
+    assert {f"{name}[fp16]" for name in ANSWERS} <= set(found.names("passed"))
 
 
 def test_a_kernel_switch_that_the_device_ignores_gives_a_skip():

@@ -50,11 +50,12 @@ def main(real, words, plugins):
         def pytest_collection_modifyitems(self, items):
             for item in items:
                 if not all(is_wanted(marker.args[0]) for marker in item.iter_markers("check")):
-                    item.add_marker(pytest.mark.skip("not in this trial"))
+                    item.add_marker(pytest.mark.skip({reason!r}))
     names = re.findall(r'mark.check\\("(.+?)"', pathlib.Path(words[-1]).read_text())
     return real(words, plugins=[*plugins, Only()]) if not names or any(map(is_wanted, names)) else 0
 wrap(pytest, "main", main)
 """
+LEFT_OUT = "not in this trial"
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 
 
@@ -115,7 +116,9 @@ def trial(
         contents["job.json"] = json.dumps(json.loads(contents["job.json"]) | {"backend": "simulated", "cards": cards})
         contents["job.json"] = contents["job.json"].encode()
         code = "import simulated.backend\nfrom simulated import card\n" + textwrap.dedent(code)
-    code = textwrap.dedent(code) + ONLY.format(only=f"import|libraries|device|{only}", precisions=precisions)
+    code = textwrap.dedent(code) + ONLY.format(
+        only=f"import|libraries|device|{only}", precisions=precisions, reason=LEFT_OUT
+    )
     folder, log = Path("work").absolute(), Log(Progress())
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
