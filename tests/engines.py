@@ -171,7 +171,9 @@ class Engines:
         self.certs = self.home / "certs"
         self.by_tls = f"{{address: '{self.near.url}', certs: {self.certs}, name: near-rig}}"
         self.by_ssh = "ssh://root@far-rig/run/far.sock"
-        self.both = f"base: {BASE}\nhosts: [{self.by_tls}, '{self.by_ssh}']"
+        self.both_far_by_ssh = f"base: {BASE}\nhosts: [{self.by_tls}, '{self.by_ssh}']"
+        # In the guest, each connection through ssh takes a second more.
+        self.both = f"base: {BASE}\nhosts: [{self.by_tls}, {{address: '{self.far.url}', name: far-rig}}]"
 
 
 @pytest.fixture

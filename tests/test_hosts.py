@@ -32,7 +32,7 @@ def everything_published():
 
 @pytest.mark.large
 def test_two_engines_give_the_cells_and_statuses_of_one_and_are_not_named(engines):
-    own_checks(f"devices: cpu\nenv: {{SLEEP: 1}}\n{MODES}\n{engines.both}")
+    own_checks(f"devices: cpu\nenv: {{SLEEP: 1}}\n{MODES}\n{engines.both_far_by_ssh}")
     split = cells_of(*RUN, code=1)
     alone = cells_of("run", "--runner", "docker", "--out", "alone", code=1, **engines.near.env)
     assert statuses(split) == statuses(alone) == statuses(stored())
@@ -91,7 +91,9 @@ def test_behind_ssh_nothing_is_mounted_and_the_weights_travel_once(engines, monk
 
 @pytest.mark.large
 def test_an_engine_that_stops_hands_its_cells_over_and_resume_completes_the_rest(engines):
-    own_checks(f"devices: [cpu, T4]\nenv: {{SLEEP: 6}}\nmodes: {{a: {{}}, b: {{}}, c: {{}}}}\n{engines.both}")
+    own_checks(
+        f"devices: [cpu, T4]\nenv: {{SLEEP: 6}}\nmodes: {{a: {{}}, b: {{}}, c: {{}}}}\n{engines.both_far_by_ssh}"
+    )
     with started(*RUN, "--json") as process:
         checks = (line for line in process.stderr if "far-rig" in line and "check test_mine.py" in line)
         assert next(checks) and next(checks)  # one is done there, and the second under way
