@@ -77,6 +77,7 @@ def test_versions_agree_part_by_part(declared, loaded, expected):
         ("miopenStatusAllocFailed", True),
         ("rocBLAS error: rocblas_status_memory_error", True),
         ("HIP error: hipErrorOutOfMemory", True),
+        ("No valid triton configs. OutOfMemoryError: out of resource: triton_mm Required: 131072", False),
         ("on card 1, MemoryError: ", True),
         ("DefaultCPUAllocator: not enough memory: you tried to allocate 4096 bytes.", True),
         ('NVML_SUCCESS == r INTERNAL ASSERT FAILED at "../c10/cuda/CUDACachingAllocator.cpp":838', True),

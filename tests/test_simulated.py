@@ -24,6 +24,7 @@ def test_two_cards_pass_every_check_and_soak():
     assert found["logits[tf32] on card 0"].error > 100 * found["logits[fp32] on card 0"].error, "TF32 was not on"
     assert {benchmark.dtype for benchmark in found.verdict.benchmarks} == {"bf16"}
     assert {"graph[bf16] on card 1", "graph[fp32] on card 0", "no-waits[bf16] on card 1"} <= set(found.names("passed"))
+    assert "outer-product on card 1" in found.names("passed")
     alone, batch, *_, train = found.verdict.benchmarks
     assert (alone.graph, batch.graph, batch.batch_size, train.attention) == (True, True, 32, "flash")
 
@@ -92,6 +93,15 @@ def test_a_broken_graph_is_partial_and_decoding_falls_back_visibly(code):
     assert (found.verdict.status, found.names("failed")) == ("partial", ["graph[fp32]", "graph[bf16]"]), found
     generate = found.verdict.benchmarks[0]
     assert (generate.graph, generate.fallbacks) == (False, ["without a graph: graph[bf16] failed"])
+
+
+@pytest.mark.parametrize(
+    "fault", ["f(a, b) + 1", "exec('raise RuntimeError(\"Triton Error [CUDA]: invalid argument\")')"]
+)
+def test_a_broken_kernel_for_outer_products_is_partial(fault):
+    code = f"wrap(torch, 'bmm', lambda f, a, b, **k: {fault} if a.shape[2] == 1 else f(a, b, **k))"
+    found = trial(code, simulated=True, only="outer-product")
+    assert (found.names("failed"), bool(found["outer-product"].feature)) == (["outer-product"], True), found
 
 
 def test_a_wait_inside_a_step_is_counted_and_named():

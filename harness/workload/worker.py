@@ -137,6 +137,7 @@ def with_torch(suite: Suite) -> None:
         for precision in precisions:
             suite.run(Group("graph", card, precision, "decoding from a graph"))
         suite.run(Group("waits", card, suite.precision(), "a step without waits"))
+        suite.run(Group("outer_product", card, feature="the kernel for outer products"))
     if several and not suite.all_asked_for_passed():
         suite.skip(Group("together"), "a card fails alone")
     elif several:

@@ -31,6 +31,8 @@ OUT_OF_MEMORY = re.compile(
 
 
 def is_out_of_memory(error: Exception) -> bool:
+    if "out of resource" in str(error):  # Inductor's OutOfMemoryError for a kernel that a card's cores cannot hold
+        return False
     return isinstance(error, (MemoryError, torch.cuda.OutOfMemoryError)) or bool(OUT_OF_MEMORY.search(str(error)))
 
 
