@@ -5,7 +5,7 @@ import os
 import sys
 from importlib import util
 
-from harness.builds.prerequisites import expected, lacking_here
+from harness.builds.prerequisites import NO_EAGER_TRITON, expected, lacking_here
 from harness.runners.installed import installed_stack
 from harness.vendors import VENDORS, find_cards
 
@@ -14,7 +14,8 @@ def triton_obstacle() -> str | None:
     """Why the Triton kernels that a recent torch calls from eager code cannot be built here."""
     stack = installed_stack()
     needs = expected(stack, ["triton"]) if stack and util.find_spec("triton") else []
-    error = lacking_here([one for one in needs if one.needed_by == "Triton"], sys.executable, os.environ)
+    env = {name: value for name, value in os.environ.items() if name != NO_EAGER_TRITON}  # a cell does not inherit it
+    error = lacking_here([one for one in needs if one.needed_by == "Triton"], sys.executable, env)
     return error.cause if error else None
 
 

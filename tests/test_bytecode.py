@@ -12,10 +12,12 @@ import stand_ins
 from harness.builds.bytecode import add_bytecode
 
 FILES = {"own/__init__.py": "answer = 1", "own/old.py": "print 'for another Python'", "own/tests/test_it.py": ""}
+FILES |= {"bin/script.py": ""}
 
 
 def unpacked(site):
     zipfile.ZipFile(stand_ins.wheel("index", "own", "1.0", FILES)).extractall(site)
+    Path(site, "bin/script.py").unlink()  # as when the image's scripts are moved to their place
     return Path(site).absolute()
 
 

@@ -247,6 +247,14 @@ def test_a_card_that_closed_files_keep_from_its_vendors_tool_is_still_noticed(mo
     assert status == "error" and "may not open /dev/mtgpu.0" in said
 
 
+def test_cards_that_a_cgroup_closes_or_a_variable_hides_are_untested(monkeypatch):
+    close(monkeypatch, "/dev/nvidia0", "/dev/kfd")
+    write("dev/nvidiactl", "").chmod(0o666), Path("dev/nvidia0").chmod(0o666)
+    kfd_node(1)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    assert [only_result(device)[0] for device in ("L4", "RX 7900 XTX")] == ["untested"] * 2
+
+
 def test_a_containers_shell_describes_its_device_files():
     def exec_run(command, **_):
         done = subprocess.run(command, capture_output=True, check=False)

@@ -163,6 +163,7 @@ def test_a_node_without_a_compiler_runs_with_a_recorded_workaround(torch, is_nee
     monkeypatch.syspath_prepend(write("site/triton.py", "").parent.absolute())
     monkeypatch.setattr(node_facts, "installed_stack", lambda: Stack("3.12", torch, "cuda", "13.0"))
     monkeypatch.setenv("CC", "absent-compiler")
+    monkeypatch.setenv(NO_EAGER_TRITON, "1")  # the node's own does not reach a cell
     (step,) = gpu_check.card_runs([("NVIDIA L4", {})], "quick", node_facts.triton_obstacle())
     (cell,) = expand(step.matrix, [Card("nvidia", "NVIDIA L4")], device=[] if step.matrix else step.command[-1:])
     assert (bool(cell.workaround), cell.settings.env.get(NO_EAGER_TRITON) == "1") == (is_needed, is_needed)

@@ -12,6 +12,7 @@ from harness.domain.crew import stoppable
 from harness.domain.errors import HostError
 
 NEVER_IMPORTED = "/(tests|testing/_internal|pip|setuptools)/"
+SCRIPTS = r"^/(bin|\.\.)/"  # a RECORD lists them, but they do not stay among the packages
 
 
 def add_bytecode(site: Path, place: str, python: str) -> None:
@@ -33,7 +34,7 @@ def _copy_if_absent(source: str, target: str) -> None:
 
 def _compile(site: Path, names: list[str], place: str, python: str, kept: Path) -> None:
     sources = [
-        name for name in names if name.endswith(".py") and not re.search(rf"{NEVER_IMPORTED}|/\.\./", f"/{name}")
+        name for name in names if name.endswith(".py") and not re.search(rf"{NEVER_IMPORTED}|{SCRIPTS}", f"/{name}")
     ]
     with tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH)) as scratch:
         folder = Path(scratch, "wheel")

@@ -45,3 +45,13 @@ def refuse_closed_files(name: VendorName, cards: Sequence[Card]) -> None:
     patterns = VENDORS[name].device_files(cards)
     if patterns and HERE.device_files(patterns[0]) and (closed := closed_files(HERE, patterns)):
         raise closed_to_this_user(closed)
+
+
+def refuse_unlisted_cards(name: VendorName) -> None:
+    """If the vendor's tool lists no card only because of the device files' modes.
+
+    Cards that a variable hides, or that a scheduler's cgroup closes, were not meant for this run.
+    """
+    patterns = VENDORS[name].device_files([])
+    if any(not file.is_public for file in closed_files(HERE, patterns)) and not VENDORS[name].listed():
+        refuse_closed_files(name, [])

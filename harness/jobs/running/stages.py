@@ -29,7 +29,7 @@ from harness.results.verdict import Verdict
 from harness.runners.choice import Runners
 from harness.runners.launch import Launch
 from harness.runners.runner import Runner
-from harness.vendors import refuse_closed_files, refuse_without_instances
+from harness.vendors import refuse_unlisted_cards, refuse_without_instances
 
 Stage = Callable[[Attempt], Verdict | None]
 
@@ -114,7 +114,7 @@ class Stages:
         if isinstance(found, Finding):
             vendor = attempt.cell.device.vendor
             if not self.runners.remote and all(card.vendor != vendor for card in self.plan.cards):
-                refuse_closed_files(vendor, [])
+                refuse_unlisted_cards(vendor)
             return Verdict("untested", findings=[found])
         refuse_without_instances(found)
         attempt.cards = found
