@@ -110,8 +110,7 @@ def test_a_baseline_that_no_longer_runs_neither_fails_the_new_cell_nor_passes_fo
 @pytest.mark.usefixtures("untimed")
 def test_resume_does_not_take_a_short_soak_for_a_long_one():
     (short,) = cells_of(*RUN, "--soak", "1s")
-    longer = f"{int(short['soak']['rounds'][-1]['at_seconds']) + 2}s"  # on a slow machine, the short one overruns
-    assert cells_of(*RUN, "--soak", "1s", "--resume") == [short] != cells_of(*RUN, "--soak", longer, "--resume")
+    assert cells_of(*RUN, "--soak", "1s", "--resume") == [short] != cells_of(*RUN, "--soak", "2s", "--resume")
 
 
 def test_two_processes_that_train_together_are_repeated_too():

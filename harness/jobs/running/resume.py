@@ -58,11 +58,13 @@ def _answers(result: Result, attempt: Attempt, stages: Stages) -> bool:
         return False
     if result.host == attempt.host and result.cards and attempt.cards and result.driver != attempt.cards[0].driver:
         return False
+    if result.status != "fail" and result.profile and _soaked(result) < flags.soak:  # also one that could not be timed
+        return False
     if not result.benchmarks:
         return True
     baselines = {(old.id, old.time) for old in attempt.baseline if old.benchmarks and old.profile == flags.profile}
     had_its_turns = not baselines or bool(result.baseline and (result.baseline.id, result.baseline.time) in baselines)
-    return had_its_turns and result.repeats >= (flags.repeat or 0) and _soaked(result) >= flags.soak
+    return had_its_turns and result.repeats >= (flags.repeat or 0)
 
 
 def _fits_try_fixes(result: Result, cell: Cell, options: Options) -> bool:
