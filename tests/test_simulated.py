@@ -204,9 +204,9 @@ def test_the_standard_profile_fits_a_4_gb_card_with_room_in_every_tolerance():
     import workload.load as load
     load.training_shape, load.timed_rounds, load.generation_rows = lambda *_: (1, 1024), lambda _: 2, lambda _: 2
     """
-    found = trial(code, simulated=True, profile="standard", env={"SIMULATED_BYTES": 3.3e9})
+    found = trial(code, simulated=True, profile="standard", timeout=36_000, env={"SIMULATED_BYTES": 3.3e9})
     assert found.verdict.status == "pass", found
-    assert found["train-benchmark"].outcome == "passed"
+    assert found["train-benchmark"].outcome == "passed", found["train-benchmark"].message
     assert max(check.error / check.tolerance for check in found.verdict.checks if check.tolerance) < 0.5
 
 
