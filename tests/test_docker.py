@@ -12,11 +12,18 @@ import pytest
 import stand_ins
 from engines import TINY_TORCH, containers, guest, host_has_engine, large
 from lab import own_checks, started
-from support import COMMAND, cells_of, environment, gpumatrix, outcomes, put_tool, stored_logs, write
+from support import COMMAND, cells_of, environment, expand, gpumatrix, outcomes, put_tool, stored_logs, write
 
 import harness
 from harness.builds import recipe
+from harness.domain.execution import Log
+from harness.domain.host import Card
+from harness.domain.progress import Progress
+from harness.results.evidence import read_evidence
 from harness.runners.docker import bases
+from harness.runners.docker.runner import DockerRunner
+from harness.runners.launch import Launch
+from harness.runners.runner import Environment
 
 pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("engine"), pytest.mark.usefixtures("tiny_image", "client")]
 RUN = ("run", "--runner", "docker")
@@ -188,23 +195,12 @@ def test_without_a_registry_the_base_is_made_from_debians_packages(client, empty
 
 @pytest.mark.compiler
 @pytest.mark.large
-def test_the_default_base_gets_the_libraries_and_the_compiler_that_wheels_need(empty_cache):
-    """As Triton does, the check builds a module against Python's headers in the sandbox, and loads it."""
+def test_the_default_base_gets_the_libraries_that_a_wheel_links(empty_cache):
     extension = "seer.cpython-311-x86_64-linux-gnu.so"
     stand_ins.wheel("index", "seer", "1.0", {extension: stand_ins.linking("libatomic.so.1", "libquadmath.so.0")})
-    check = f"""
-        import ctypes, subprocess, sysconfig
-
-        def test_libraries():
-            ctypes.CDLL(sysconfig.get_path("purelib") + "/{extension}")
-
-        def test_compiler():
-            command = ["g++", "-shared", "-fPIC", "-I", sysconfig.get_path("include"), "-xc", "-", "-o", "/tmp/it.so"]
-            subprocess.run(command, input=b"#include <Python.h>\\nint answer() {{ return 42; }}", check=True)
-            assert ctypes.CDLL("/tmp/it.so").answer() == 42
-    """
-    with_check(check, "index: index\npackages: seer\ncompile: true")
-    assert list(outcomes(cells_of(*RUN)[0]).values()) == ["passed"] * 2
+    load = f"ctypes.CDLL(sysconfig.get_path('purelib') + '/{extension}')"
+    with_check(f"import ctypes, sysconfig\ndef test_it():\n    {load}", "index: index\npackages: seer")
+    assert cells_of(*RUN)[0]["status"] == "pass" and "Setting up libquadmath0" in stored_logs()
 
 
 @pytest.mark.compiler
@@ -220,8 +216,21 @@ def test_a_torch_whose_eager_code_calls_triton_gets_a_c_compiler_early(client, e
     write("matrix.yaml", "torch: 2.13.0\ncuda: 12.6\nindex: index")
     (cell,) = cells_of("build", "--runner", "docker")
     assert cell["status"] == "built" and "building the system layer" in stored_logs()
-    script = "echo '#include <stdlib.h>' | gcc -shared -xc - -o /tmp/it.so && echo $NVIDIA_VISIBLE_DEVICES"
-    assert client.containers.run(cell["image"], ["sh", "-c", script], network_mode="none", remove=True) == b"all\n"
+    assert "NVIDIA_VISIBLE_DEVICES=all" in client.images.get(cell["image"]).attrs["Config"]["Env"]
+
+    like_triton = """
+        import ctypes, os, subprocess, sysconfig
+
+        def test_a_module_builds_and_loads_in_the_sandbox():
+            module = os.path.expanduser("~/launcher.so")
+            command = ["gcc", "-shared", "-fPIC", "-I", sysconfig.get_path("include"), "-xc", "-", "-o", module]
+            subprocess.run(command, input=b"#include <Python.h>\\nint answer() { return 42; }", check=True)
+            assert (ctypes.CDLL(module).answer(), os.environ["NVIDIA_VISIBLE_DEVICES"]) == (42, "void")
+    """
+    with_check(like_triton)
+    launch, log = Launch(expand()[0], [Card("cpu", "cpu")], None, None), Log(Progress())
+    execution = DockerRunner(offline=True).execute(Environment(cell["image_id"], recipe.PYTHON), launch, log)
+    assert [check.outcome for check in read_evidence(execution.events).checks] == ["passed"], log.text()
 
 
 @pytest.mark.compiler
