@@ -128,6 +128,11 @@ def test_exec_uses_the_image_that_passed_and_leaves_the_users_files(client, moun
         assert done.stdout.split() == ["/marked", "matrix.yaml", "on"]
         assert (Path("typed").read_text(), Path("typed").stat().st_uid) == ("hi", user.get("SUDO_UID", os.getuid()))
         assert gpumatrix("exec", "absent-program").returncode == 127
+        (stored,) = Path("reports/results").glob("*.json")
+        inside = re.search(r"model name\s*: (.*)", gpumatrix("exec", "cat", "/proc/cpuinfo").stdout)
+        for name, code in (("Another CPU", 3), (inside[1], 0)) if inside else ():  # the guest's is not the host's
+            stored.write_text(json.dumps(json.loads(stored.read_text()) | {"device_name": name}))
+            assert gpumatrix("exec", "true").returncode == code
 
         ours, theirs = pty.openpty()
         on_a_terminal = [*COMMAND, "exec", "sh", "-c", "read word; test -t 1 && exit $word"]

@@ -21,6 +21,7 @@ from harness.runners.launch import WORKLOAD_ENV, Launch
 from harness.runners.local import cell_variables, end, execute_locally, exit_code, tuning
 from harness.runners.runner import Environment, Process, Program, Share
 from harness.runners.signals import forwarding
+from harness.vendors import cpu
 from harness.vendors.witness import METHOD, machine_rate
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126  # as a shell has them
@@ -89,6 +90,9 @@ class OnHost(ABC):
         """Unlike an image it is open to other programs, and a result must name the packages that ran."""
         if isinstance(change := self.find(environment.id, None), str):
             raise disturbed(change)
+
+    def processor(self, environment: Environment) -> str | None:
+        return cpu.model_name()
 
     def pace(self, environment: Environment) -> tuple[str, float]:
         return METHOD, machine_rate()

@@ -89,6 +89,9 @@ class Runner(Protocol):
 
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution: ...
 
+    def processor(self, environment: Environment) -> str | None:
+        """Its model, as a cell would read it. An engine in a virtual machine may show another than the host's."""
+
     def pace(self, environment: Environment) -> tuple[str, float]:
         """The witness of the machine that it runs on: its method and its rate."""
 

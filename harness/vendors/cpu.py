@@ -2,14 +2,14 @@ import re
 from pathlib import Path
 
 from harness.domain.host import Card, PassThrough, Reading
-from harness.vendors.vendor import Vendor, hottest, on_host, read
+from harness.vendors.vendor import HERE, Machine, Vendor, hottest, read
 
 SENSORS = Path("/sys/class/hwmon")
 
 
-def model_name() -> str | None:
+def model_name(machine: Machine = HERE) -> str | None:
     """As the workload reads it."""
-    found = re.search(r"(?m)^model name\s*:\s*(.+)$", read(on_host("/proc/cpuinfo")))
+    found = re.search(r"(?m)^model name\s*:\s*(.+)$", machine.read("/proc/cpuinfo"))
     return found[1] if found else None
 
 

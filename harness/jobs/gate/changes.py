@@ -17,8 +17,8 @@ from harness.jobs.running.record import changed_settings, has_other_checks
 from harness.jobs.running.reproduce import options_of
 from harness.results.privacy import is_masked, unmasked_value
 from harness.runners.choice import Runners
-from harness.runners.runner import Environment
-from harness.vendors import VENDORS, cpu
+from harness.runners.runner import Environment, Runner
+from harness.vendors import VENDORS
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ def examine(result: Result, options: Options, precision: str | None, host: list[
     if result.workload and checked_version(result.workload) != checked_version(WORKLOAD):
         changes.append("this release of gpumatrix has other checks")
     try:
-        found = runners.named(result.runner or "").find(result.image_id or "", result.image)
+        runner = runners.named(result.runner or "")
+        found = runner.find(result.image_id or "", result.image)
+        changes += [] if isinstance(found, str) else _of_the_processor(result, runner, found)
     except HostError as error:
         found = f"its runner cannot be used ({error.cause.rstrip('.')})"
     changes += [found] if isinstance(found, str) else []
@@ -77,10 +79,13 @@ def _same_cards(result: Result, host: list[Card]) -> list[Card]:
     return [card for card in host if card.fingerprint in result.cards]
 
 
+def _of_the_processor(result: Result, runner: Runner, environment: Environment) -> Iterator[str]:
+    then = (result.device_name or "").split(PLUS)[0]
+    if result.vendor == "cpu" and then and (now := runner.processor(environment)) and now != then:
+        yield f"the device has changed from {then} to {now}"
+
+
 def _of_the_hardware(result: Result, cards: list[Card], host: list[Card]) -> Iterator[str]:
-    processor, then = cpu.model_name(), (result.device_name or "").split(PLUS)[0]
-    if result.vendor == "cpu" and then and processor and then != processor:
-        yield f"the device has changed from {then} to {processor}"
     if len(cards) != result.count:
         here = ", ".join(card.fingerprint for card in host if card.vendor != "cpu") or "no GPU"
         yield f"the device has changed: it ran on {', '.join(result.cards) or result.device}, and this host has {here}"

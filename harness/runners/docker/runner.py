@@ -24,12 +24,12 @@ from harness.builds.wheels import resolve, with_hashes
 from harness.domain.cell import Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
-from harness.domain.host import Card
+from harness.domain.host import Card, PassThrough
 from harness.runners.docker.archives import pack, unpack_one
 from harness.runners.docker.attached import Attached, converse, has_terminal
 from harness.runners.docker.bases import Base, Bases
 from harness.runners.docker.claims import in_turn
-from harness.runners.docker.devices import is_rootless, options_on, refuse_unreachable, variables_inside
+from harness.runners.docker.devices import inside, is_rootless, options_on, refuse_unreachable, variables_inside
 from harness.runners.docker.engine import ENGINE_ERRORS, WITHOUT_SELINUX, Engine, trouble
 from harness.runners.docker.images import ensure_image, layer_tags, missing_layers, remove_image
 from harness.runners.docker.registry import Registry, recipe_key
@@ -39,7 +39,7 @@ from harness.runners.docker.volumes import Cargo
 from harness.runners.launch import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch, workload_files, workload_files_hash
 from harness.runners.ownership import owner
 from harness.runners.runner import Environment, Footprint, Process, Program, Share
-from harness.vendors import VENDORS, witness
+from harness.vendors import VENDORS, cpu, witness
 
 VOLUME, WORK, WEIGHTS = "/gpumatrix", "/gpumatrix/work", "/weights"
 LOST = (255, -1)  # exit codes that the engine makes up
@@ -137,6 +137,10 @@ class DockerRunner:
             with in_turn(self.engine, launch.cards, filled, log) as container:
                 secrets.start(container)
                 return self._watch(container, launch.seconds, log)
+
+    def processor(self, environment: Environment) -> str | None:
+        with trouble("Could not ask the engine"), inside(self.engine, environment.id, PassThrough()) as machine:
+            return cpu.model_name(machine)
 
     def pace(self, environment: Environment) -> tuple[str, float]:
         if not self.engine.remote:
