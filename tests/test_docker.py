@@ -218,7 +218,7 @@ def test_a_torch_whose_eager_code_calls_triton_gets_a_c_compiler_early(client, e
         "torch/lib/libcudnn.so.9": stand_ins.cudnn(99001),
     }
     stand_ins.wheel("index", "torch", "2.13.0+cu126", files, ["triton"])
-    write("matrix.yaml", "torch: 2.13.0\ncuda: 12.6\nindex: index")
+    write("matrix.yaml", "devices: H100\ntorch: 2.13.0\ncuda: 12.6\nindex: index")
     (cell,) = cells_of("build", "--runner", "docker")
     assert cell["status"] == "built" and "building the system layer" in stored_logs()
     assert "NVIDIA_VISIBLE_DEVICES=all" in client.images.get(cell["image"]).attrs["Config"]["Env"]

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -69,7 +70,8 @@ def test_training_in_a_container_saves_when_told_to_stop_and_ends_with_a_killed_
     ]
     before = containers(client)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as process:
-        assert any(line.startswith("step 2 ") for line in process.stderr)
+        said = list(takewhile(lambda line: not line.startswith("step 2 "), process.stderr))
+        assert containers(client) - before, said
         (started,) = containers(client) - before
         process.send_signal(stop)
         process.communicate()
