@@ -29,7 +29,7 @@ TESTS = ROOT / "tests/test_gpu.py"
 PYTEST = (sys.executable, "-m", "pytest", "-c", os.devnull, f"--rootdir={ROOT}", "--noconftest", "-q", "-rs")
 PYTEST_OPTIONS = ("-p", "no:cacheprovider", "-o", "markers=gpu\nxdist_group", "--tb=short")
 WITHOUT_TRITON = {"TORCH_DISABLE_NATIVE_JIT": "1"}
-NO_GPU = "No GPU was found, so the other steps ran on the CPU. They show that the kit works, and nothing about a card."
+NO_GPU = "No GPU was found, so the other steps run on the CPU. They show nothing about a card."
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ def judge(step: Step, code: int | None, seconds: float, output: str) -> Outcome:
         last = output.partition("error: Interrupted.")[0].strip().rpartition("\n")[2][:200]
         return Outcome(step.name, "OUT OF TIME", seconds, output, last)
     if code not in step.good_codes or (code and "Traceback" in output):
-        return Outcome(step.name, "FAILED", seconds, output, f"exit code {code}")
+        errors = re.findall(r"(?m)^(?:E +)?([\w.]*(?:Error|error): .{1,200})", output)
+        return Outcome(step.name, "FAILED", seconds, output, ": ".join([f"exit code {code}", *errors[-1:]]))
     if skipped := re.search(r"(?m)^SKIPPED \[1\] .*?:\d+: (.*)$", output):
         return Outcome(step.name, "skipped", seconds, output, skipped[1])
     return Outcome(step.name, "passed", seconds, output)
@@ -177,7 +178,7 @@ def check_node(check: Check, profile: str) -> None:
     (found,) = check.run(Step("list the cards", (sys.executable, str(ROOT / "scripts/node_facts.py"))), share=0.1)
     listed = re.search(r"(?m)^\{.*\}$", found.output)
     facts = json.loads(listed[0]) if listed else {"cards": [], "triton_obstacle": None}
-    if not facts["cards"]:
+    if listed and not facts["cards"]:
         check.record(Outcome("find a GPU", "FAILED", remark=NO_GPU))
     if obstacle := facts["triton_obstacle"]:
         check.record(Outcome("torch's Triton kernels", "skipped", remark=f"{obstacle} They are switched off."))
@@ -229,6 +230,8 @@ def main() -> int:
     arguments = parser.parse_args()
     if not 1 <= arguments.minutes < math.inf:
         parser.error("--minutes must be 1 or more")
+    if arguments.out.is_file():
+        parser.error(f"--out must be a folder, and {arguments.out} is a file")
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
@@ -253,6 +256,8 @@ def main() -> int:
     tally = ", ".join(f"{count} {status}" for status, count in counts.items())
     is_good = counts.keys() <= {"passed", "skipped"}
     check.record(Outcome("the whole check", "passed" if is_good else "FAILED", time.monotonic() - start, "", tally))
+    if "OUT OF TIME" in counts:
+        print("A step that ran out of time hangs, or the card is slow: try more --minutes, or --profile quick.")
     print(f"Results and logs: {arguments.out}")
     return 0 if is_good else 1
 

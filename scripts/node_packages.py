@@ -28,11 +28,8 @@ def requirements() -> list[str]:
     return [line for line in every if re.split(r"[^\w.-]", line)[0] not in LEFT_OUT]
 
 
-def _installed_version(name: str) -> str | None:
-    try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
+def _installed_version(name: str, path: list[str]) -> str | None:
+    return next((package.version for package in metadata.distributions(name=name, path=path)), None)
 
 
 def _unusable(cause: str) -> KitError:
@@ -43,6 +40,7 @@ def _unusable(cause: str) -> KitError:
 
 def unpack_lacking(needed: list[str], kit: Path, site: Path) -> list[str]:
     """Unpack into `site` only what this interpreter lacks, or has in a version that will not do. Returns the wheels."""
+    own_path = list(sys.path)  # what is borrowed below must not count as installed
     if not util.find_spec("packaging"):
         sys.path += map(str, kit.glob("packaging-*.whl"))
     try:
@@ -57,7 +55,7 @@ def unpack_lacking(needed: list[str], kit: Path, site: Path) -> list[str]:
     waiting, unpacked, supported = [Requirement(line) for line in needed], list[str](), set(sys_tags())
     while waiting:
         need = waiting.pop()
-        name, have = canonicalize_name(need.name), _installed_version(need.name)
+        name, have = canonicalize_name(need.name), _installed_version(need.name, own_path)
         if (need.marker and not need.marker.evaluate({"extra": ""})) or (name in NODES_OWN and util.find_spec(name)):
             continue
         wheel = wheels.get(name)

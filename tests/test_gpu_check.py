@@ -9,6 +9,7 @@ import time
 from importlib import import_module
 from pathlib import Path
 
+import packaging
 import pytest
 from stand_ins import wheel
 from support import ROOT, environment, expand, write
@@ -35,6 +36,15 @@ def test_only_what_the_node_lacks_or_has_too_old_is_unpacked():
     wheel("kit", "click", "999", {"click.py": ""}), wheel("kit", "rich", "999", {"rich.py": ""})
     assert unpacked("absent-one", "rich>=999") == ["absent_one-1.0", "absent_two-2.0", "rich-999"]
     assert sorted(path.name for path in Path("site").glob("*.py")) == ["one.py", "rich.py", "two.py"]
+
+
+def test_packaging_is_unpacked_although_the_unpacking_borrows_it():
+    folder = Path(packaging.__file__).parent
+    files = {f"packaging/{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*.py")}
+    wheel("kit", "packaging", "99", files)
+    code = "from node_packages import *; unpack_lacking(['packaging'], Path('kit'), Path('site'))"
+    subprocess.run([sys.executable, "-S", "-c", code], env=environment(PYTHONPATH=ROOT / "scripts"), check=True)
+    assert Path("site/packaging/version.py").exists()
 
 
 def test_the_nodes_torch_and_numpy_are_never_shadowed(monkeypatch):
@@ -113,7 +123,7 @@ def test_a_failure_or_a_hang_leaves_time_for_the_later_steps(tmp_path):
     check.run(shell("hangs", "echo check logits; exec sleep 60"), shell("beside it", "true"), share=0.02)
     check.run(shell("skips", "echo 'SKIPPED [1] test_gpu.py:9: This host has one card.'"))
     check.run(shell("finds a problem", "exit 1", good_codes=(0, 1)))
-    check.run(shell("crashes", "echo Traceback; exit 1", good_codes=(0, 1)))
+    check.run(shell("crashes", "echo Traceback; echo 'ImportError: no torch'; exit 1", good_codes=(0, 1)))
     check.deadline = time.monotonic()
     check.run(shell("too late", "true"))
     assert [(outcome.status, outcome.remark) for outcome in check.outcomes] == [
@@ -122,7 +132,7 @@ def test_a_failure_or_a_hang_leaves_time_for_the_later_steps(tmp_path):
         ("passed", ""),
         ("skipped", "This host has one card."),
         ("passed", ""),
-        ("FAILED", "exit code 1"),
+        ("FAILED", "exit code 1: ImportError: no torch"),
         ("OUT OF TIME", "not started"),
     ]
     assert len(next(check.out.glob("gpu-check_2*.txt")).read_text().splitlines()) == 7
