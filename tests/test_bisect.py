@@ -143,6 +143,7 @@ def test_bad_input_is_refused_before_any_build(words, cause):
 
 @pytest.mark.compiler
 @pytest.mark.usefixtures("empty_cache")
+@pytest.mark.slow
 def test_real_builds_outrank_the_prediction_and_step_round_a_missing_wheel():
     """These stand-ins load down to 9.4, where the real torch stops at 9.8."""
     stand_ins.cuda_index("index")

@@ -57,6 +57,7 @@ def with_disk_of(monkeypatch, megabytes):
 @pytest.mark.compiler
 @pytest.mark.parametrize("runner", RUNNERS)
 @pytest.mark.parametrize("flags", [(), ("--prune",)], ids=["at once", "pruned"])
+@pytest.mark.slow
 def test_no_wheel_is_downloaded_twice(runner, flags):
     stand_ins.cuda_index("index")
     downloads = []

@@ -106,6 +106,7 @@ GUIDES = set(ROOT.glob("docs/guides/*.md")) - {ROOT / "docs/guides/air-gapped.md
 
 
 @pytest.mark.parametrize("guide", sorted(GUIDES), ids=name_of)
+@pytest.mark.slow
 def test_a_guide_runs_from_top_to_bottom(guide):
     for text in blocks(guide, "yaml"):
         write("matrix.yaml", text)

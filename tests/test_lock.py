@@ -52,6 +52,7 @@ def forget():
 
 @pytest.mark.compiler
 @pytest.mark.parametrize("runner", RUNNERS)
+@pytest.mark.slow
 def test_a_rebuild_after_new_releases_gives_the_same_stack(runner, index):
     stand_ins.cuda_index("index")
     write("matrix.yaml", f"devices: H100\ntorch: 2.8\ncuda: 12.6\ncudnn: 9.91\npackages: pace\nindex: {index}")

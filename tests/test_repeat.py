@@ -66,6 +66,7 @@ def test_a_crash_in_a_later_process_fails_the_cell():
     assert (outcomes(cell)["logits[fp32]"], outcomes(cell)["generate-benchmark"]) == ("passed", "failed")
 
 
+@pytest.mark.slow
 def test_against_takes_turns_with_the_baselines_settings_until_it_knows():
     scripted("old", "1")
     cells_of(*RUN, "--out", "base")
@@ -84,6 +85,7 @@ def test_against_takes_turns_with_the_baselines_settings_until_it_knows():
     assert (done.returncode, len(diary())) == (0, 7) and "3 unchanged" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_baseline_gets_the_shells_variables_that_it_had_and_resume_does_not_skip_the_turns():
     cells_of(*RUN, "--out", "base", OMP_NUM_THREADS=2)
     cells_of(*RUN, OMP_NUM_THREADS=1)
@@ -113,6 +115,7 @@ def test_resume_does_not_take_a_short_soak_for_a_long_one():
     assert cells_of(*RUN, "--soak", "1s", "--resume") == [short] != cells_of(*RUN, "--soak", "2s", "--resume")
 
 
+@pytest.mark.slow
 def test_two_processes_that_train_together_are_repeated_too():
     write("matrix.yaml", "torch: 2.13.0\ndevices: {name: cpu, count: 2}")
     (cell,) = cells_of("run", "--profile", "quick", "--runner", "current", "--repeat", "2")

@@ -166,6 +166,7 @@ def test_a_time_limit_means_what_it_does_to_sbatch(time, minutes):
     assert load(harness.Options()).matrix.slurm.time == minutes
 
 
+@pytest.mark.slow
 def test_jobs_run_on_separate_cards_at_once_and_never_beside_a_cpu_cell(monkeypatch):
     with_cards(monkeypatch, *["NVIDIA L4, 580.9, 8.9"] * 2)
     own_checks("devices: [L4, {name: L4, count: 2}, cpu]\nenv: {SLEEP: 2}\nmodes: {a: {}, b: {}}")
@@ -175,6 +176,7 @@ def test_jobs_run_on_separate_cards_at_once_and_never_beside_a_cpu_cell(monkeypa
 
 
 @pytest.mark.parametrize(("device", "cards", "overlaps"), [("L4", 1, False), ("cpu", 1, False), ("L4", 2, True)])
+@pytest.mark.slow
 def test_separate_commands_and_caches_never_share_a_card(monkeypatch, device, cards, overlaps):
     with_cards(monkeypatch, *["NVIDIA L4, 580.9, 8.9"] * cards)
     own_checks(f"devices: {device}\nenv: {{SLEEP: {5 if overlaps else 2}}}")

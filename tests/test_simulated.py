@@ -13,6 +13,7 @@ from harness.vendors import VENDORS
 KERNELS = ("math", "efficient", "flash", "cudnn")
 
 
+@pytest.mark.slow
 def test_two_cards_pass_every_check_and_soak():
     some = "logits|training|attention"  # one card takes the others in the tests below
     found = trial(simulated=True, count=2, soak=1, precisions={"fp32": ".*", "bf16": ".*", "tf32": some, "fp16": some})
@@ -45,6 +46,7 @@ def test_a_card_that_fails_alone_is_named_and_never_joined_to_the_others():
     assert found["together"].message == "a card fails alone"
 
 
+@pytest.mark.slow
 def test_cards_without_collectives_skip_them_with_the_reason():
     code = "simulated.backend.Simulated.why_no_collectives = lambda self: 'too old'"
     found = trial(code, simulated=True, count=2, soak=1, precisions=["fp32"], env={"SIMULATED_CAPABILITY": "6.1"})

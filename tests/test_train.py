@@ -84,6 +84,7 @@ CTRL_C_AT_STEP_5 = """
     ],
     ids=["interrupted", "in fp16", "on two cards", "killed in a checkpoint", "killed in the last model"],
 )
+@pytest.mark.slow
 def test_stopping_and_resuming_gives_the_same_weights_bit_for_bit(passes, stop, more, code, saved):
     write("text.txt", TEXT[: 300 if "fp16" in more else 700])  # so that the run crosses epochs
     flags = ("--steps", "8", "--save-every", "3", *(("--out", passes(2)) if "two cards" in more else more))

@@ -37,6 +37,7 @@ def test_a_library_that_aborts_is_diagnosed_from_the_log_as_explain_would():
     assert "TensileLibrary.dat" in page and "Predicted compatible, measured fail" in page
 
 
+@pytest.mark.slow
 def test_a_remedy_that_works_is_printed_and_works_when_pasted():
     fault = inject("os.environ.get('NCCL_P2P_DISABLE') or wrap(dist, 'all_reduce', lambda f, x: f(x.zero_()))")
     matrix = "devices: {name: cpu, count: 2}\nworkaround: {note: Mine, env: {KEPT: a b}}\n"
@@ -65,6 +66,7 @@ def test_fp32_is_tried_and_only_a_pass_counts(body, statuses, said):
     assert cell["reproduce"].endswith("--try-fixes")
 
 
+@pytest.mark.slow
 def test_resume_keeps_a_mended_pass_only_for_the_same_question():
     write("test_mine.py", "def test_it(precision):\n    assert precision == 'fp32'")
     write("matrix.yaml", "devices: cpu\ndtype: bf16\nchecks: test_mine.py")
