@@ -33,6 +33,7 @@ class Options:
     repeat: int | None = None
     against: Path | None = None
     threshold: str | float | None = None
+    budget: str | None = None
     shard: str | None = None
     jobs: int | None = None
     hosts: bool = False

@@ -136,6 +136,7 @@ class Flags(Axes):
     soak: v.Seconds = 0
     repeat: Annotated[int, Field(ge=1, le=1000)] | None = None
     threshold: v.Share = THRESHOLD
+    budget: v.Seconds | None = None
     shard: v.Shard | None = None
     jobs: Annotated[int, Field(ge=1, le=v.MOST_CARDS)] = 1
     registry: v.Repository | None = None
