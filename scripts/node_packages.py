@@ -14,8 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 KIT = ROOT / "gpu-kit"
 NODES_OWN = ("torch", "numpy")  # under test, so never replaced
-# The node brings the first two. The others are only for downloads, builds and --repeat.
-LEFT_OUT = ("torch", "tiktoken", "uv", "pip", "scipy", "huggingface_hub", "tqdm")
+# The node brings the first two. The others are only for downloads, builds, CSV files and --repeat.
+LEFT_OUT = ("torch", "tiktoken", "uv", "pip", "scipy", "pandas", "huggingface_hub", "tqdm")
 
 
 class KitError(Exception):
