@@ -27,6 +27,8 @@ class Environment:
     recipe: str | None = None  # its tag in a registry
     pull: str | None = None  # where it came from, by digest
     dockerfile: str | None = None  # then, the one that it was built from
+    local_wheels: Mapping[str, str] = field(default_factory=dict)  # as a result has them
+    replaced_torch: str | None = None  # the base image's own
 
 
 @dataclass(frozen=True)
