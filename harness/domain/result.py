@@ -151,6 +151,15 @@ class Soak(Record):
     cards: list[CardState]
 
 
+class Run(Record):
+    """The command that made a result, so that `compare` can tell which results an earlier one left behind."""
+
+    id: str
+    command: str  # run or build
+    source: str  # a hash of the matrix's name and the flags for the axes
+    spared: list[str] | None = []  # the cells that --only, --shard or --resume let it pass over. None: not recorded
+
+
 class StoredSettings(Record):
     base: str | None = None
     index: str | None = None
@@ -169,6 +178,9 @@ class Result(Record):
     status: Status
     stage: str | None = None  # where it went wrong: "build", "run", or a check's name
     time: AwareDatetime
+    follows: list[AwareDatetime] = []  # the times of results of this cell that were there first, whatever clocks say
+    run: Run | None = None
+    unfinished: bool = False  # its run was ended before all its benchmark processes had run
     host: str
     runner: str | None = None
     image: str | None = None
@@ -191,11 +203,16 @@ class Result(Record):
     settings: StoredSettings = StoredSettings()
     settings_as_written: StoredSettings | None = None  # if --try-fixes changed them
     inherited: dict[str, str] = {}  # the shell's variables that bear on speed, outside a container
+    public_env: list[str] = []  # the variables that the user let it publish
+    seals: dict[str, str] = {}  # of the masked variables: exact, but only beside those made with the same cache
+    withheld: dict[str, str] = Field(default={}, exclude=True, repr=False)  # masked on reading, as its file has them
     prediction: Prediction = "unknown"
     reasons: list[str] = []
     declared: dict[str, str]
     loaded: dict[str, str] = {}
     packages: dict[str, str] = {}
+    local_wheels: dict[str, str] = {}  # what folders held of those packages: each file's SHA-256, by its name
+    replaced_torch: str | None = None  # the base image's own, if the cell got another
     dockerfile: str | None = None
     base_id: str | None = None
     base_digest: str | None = None
