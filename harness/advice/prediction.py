@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from harness.advice.nearest import Route, nearest
@@ -16,8 +16,9 @@ from harness.domain.cell import ANY_DEVICE, NO_TORCH, Cell, Device, Stack, Syste
 from harness.domain.host import Card
 from harness.domain.result import Finding, Prediction
 from harness.domain.versions import covers
-from harness.vendors import MAKERS, cards_for
+from harness.vendors import MAKERS, VENDORS, cards_for
 
+BASE_TORCH = "No torch is named, so if the base image has one, the cell uses that. Only a build can tell."
 PREDICTIONS: dict[Weight, Prediction] = {
     Weight.FINE: "compatible",
     Weight.WORKAROUND: "workaround",
@@ -115,6 +116,12 @@ class Circumstances:
             is_installed=cell.stack == self.installed,
         )
         remarks = sorted((*about, *remarks_on(question)), key=lambda remark: -remark.weight)
+        if cell.may_keep_base_torch and (
+            device.vendor == "cpu" or VENDORS[device.vendor].toolkit == cell.stack.toolkit
+        ):
+            # The facts are about a torch that may never be installed, so they rule nothing out.
+            remarks = [replace(remark, weight=min(remark.weight, Weight.DOUBTFUL)) for remark in remarks]
+            remarks = sorted((Remark(Weight.UNKNOWN, BASE_TORCH), *remarks), key=lambda remark: -remark.weight)
         if cell.workaround and remarks[0].weight == Weight.FINE:
             remarks.insert(0, Remark(Weight.WORKAROUND, "The cell has a workaround of its own."))
         return Forecast(device, question, tuple(remarks))

@@ -113,6 +113,7 @@ class Cell:
     workaround_as_written: Mapping[str, object] = field(default_factory=dict, compare=False)
     python_is_default: bool = field(default=False, compare=False)  # then a runner may use the Python it has
     torch_is_default: bool = field(default=False, compare=False)  # then it is the newest that the host can fetch
+    unnamed: frozenset[str] = field(default=frozenset(), compare=False)  # the axes that were left out, such as `torch`
     asked: tuple[str, ...] = field(default=(), compare=False)  # each way its stack was written, such as `torch 2.8`
     pinned: Pinned | None = field(default=None, compare=False)
 
@@ -123,6 +124,11 @@ class Cell:
         driver = f"driver{device.driver}" if device.driver else None
         words = (slug(device.name), count, self.stack.id, driver, self.mode, self.name)
         return "-".join(word for word in words if word)
+
+    @property
+    def may_keep_base_torch(self) -> bool:
+        """No torch is named, so if its `base` has one, that is used."""
+        return bool(self.settings.base) and "torch" in self.unnamed and self.stack.torch != FROM_BASE
 
     @property
     def image_key(self) -> tuple[object, ...]:

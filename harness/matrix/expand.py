@@ -58,7 +58,8 @@ class Expansion:
         for cell, origin in self._all_cells():
             first, first_origin = unique.setdefault(cell.id, (cell, origin))
             if cell.asked[0] not in first.asked:
-                unique[cell.id] = replace(first, asked=first.asked + cell.asked), first_origin
+                merged = replace(first, asked=first.asked + cell.asked, unnamed=first.unnamed & cell.unnamed)
+                unique[cell.id] = merged, first_origin
             if first != cell:
                 other = self.request.document.place(first_origin)
                 raise self.request.document.error(
@@ -116,6 +117,7 @@ class Expansion:
         axes = overlay(top, entry or Axes(), self.request.flags)
         modes: list[str | None] = [*(entry.mode if entry and entry.mode else matrix.modes)]
         is_open = toolkit in WHEEL_TOOLKITS and not getattr(axes, toolkit) and not self.installed
+        unnamed = frozenset(name for name in Axes.model_fields if not getattr(axes, name))
         for asked, stack in stacks_for(toolkit, axes, self.installed):
             for mode in modes or [None]:
                 if next(self._made) > CELL_LIMIT:
@@ -124,6 +126,7 @@ class Expansion:
                 key = f"{asked}{FOR_DEVICE}{device.name} {mode or ''}".strip() if is_open else asked
                 locked = self.locked.get(key)
                 bare = Cell(device, locked or stack, mode=mode, python_is_default=not axes.python, asked=(key,))
+                bare = replace(bare, unnamed=unnamed)
                 if toolkit == "cpu" and not (axes.torch or locked or self.installed):
                     bare = replace(bare, torch_is_default=True)
                 cell = self._settle(bare, included)
