@@ -77,6 +77,7 @@ class Settings:
     dtype: str | None = None
     compile: bool = False
     timeout: float = 1800.0  # seconds
+    public_env: tuple[str, ...] = field(default=(), compare=False)  # the variables whose values may be published
 
 
 def pinned_version(pin: str) -> str:

@@ -31,6 +31,7 @@ MEANINGS = {
     "packages": "Further requirements, which must have wheels.",
     "setup": "Shell lines, run as root in the image's build.",
     "env": "Variables for the checks.",
+    "public_env": "Names of variables whose values may be published.",
     "checks": "Your own pytest files.",
     "dtype": "fp32, tf32, fp16 or bf16.",
     "compile": "Run the training step through torch.compile.",

@@ -38,6 +38,8 @@ def _over(settings: Settings, layer: RunSettings, location: Location, request: R
     changes = {name: tuple(value) if isinstance(value, list) else value for name, value in changes.items()}
     if "env" in changes:
         changes["env"] = {**settings.env, **layer.env}
+    if "public_env" in changes:
+        changes["public_env"] = (*settings.public_env, *layer.public_env)
     if changes.get("index") and "://" not in changes["index"]:
         changes["index"] = str(folder / changes["index"])
         if not Path(changes["index"]).is_dir():

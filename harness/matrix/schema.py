@@ -15,6 +15,7 @@ class Section(BaseModel):
 
 class RunSettings(Section):
     env: dict[v.Variable, v.Text] = {}
+    public_env: v.MaybeNone[v.Variable] = []
     checks: v.MaybeNone[v.Text] = []
     dtype: v.Dtype | None = None
     compile: bool = False
