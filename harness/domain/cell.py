@@ -102,6 +102,14 @@ class Pinned:
 
 
 @dataclass(frozen=True)
+class Unmade:
+    """Why a cell that was asked for has no card. Its device is then `any`."""
+
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True)
 class Cell:
     device: Device
     stack: Stack
@@ -117,6 +125,7 @@ class Cell:
     unnamed: frozenset[str] = field(default=frozenset(), compare=False)  # the axes that were left out, such as `torch`
     asked: tuple[str, ...] = field(default=(), compare=False)  # each way its stack was written, such as `torch 2.8`
     pinned: Pinned | None = field(default=None, compare=False)
+    unmade: Unmade | None = field(default=None, compare=False)  # then it is never built, and ends `untested`
 
     @property
     def id(self) -> str:

@@ -18,7 +18,7 @@ from harness.domain.errors import InputError
 from harness.domain.host import Card, this_system
 from harness.domain.options import Options
 from harness.domain.progress import Progress
-from harness.domain.result import PlannedCell
+from harness.domain.result import Finding, PlannedCell
 from harness.matrix.expand import Expansion, TorchChooser
 from harness.matrix.load import Request, load
 from harness.matrix.lock import Lock, lock_path, read_lock
@@ -39,6 +39,7 @@ class Plan:
     circumstances: Circumstances
     flags: Flags
     selection: Selection
+    unmet: Sequence[Finding] = ()  # what was asked for and reaches no cell; it fails --strict
 
     def on(self, cards: list[Card]) -> "Plan":
         """The same cells, as another host would take them."""
@@ -48,7 +49,7 @@ class Plan:
         return self.circumstances.predict(cell)
 
     def may_build(self, cell: Cell, force: bool) -> bool:
-        return force or self.forecast(cell).prediction != "incompatible"
+        return not cell.unmade and (force or self.forecast(cell).prediction != "incompatible")
 
 
 def best_stack(known: Circumstances, cell: Cell, torch: str | None, python: str | None) -> tuple[Stack, Layer] | None:
