@@ -85,6 +85,8 @@ def make_result(attempt: Attempt, reproduce: str, selection: Selection) -> Resul
         workload=WORKLOAD if launch else None,
         checks_hash=attempt.checks_hash,
         packages=dict(environment.packages) if environment else {},
+        local_wheels=dict(environment.local_wheels) if environment else {},
+        replaced_torch=environment.replaced_torch if environment else None,
         dockerfile=attempt.footprint.dockerfile or (environment.dockerfile if environment else None),
         base_id=base.id if base else None,
         base_digest=base.digest if base else None,
