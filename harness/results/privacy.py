@@ -13,6 +13,7 @@ from typing import Any
 
 from harness.builds.cache import cache_root, digest, lock
 from harness.builds.sources import pip_settings
+from harness.builds.uv_settings import addresses as uv_addresses
 from harness.domain.cell import Cell
 from harness.domain.credentials import HIDDEN, known_secrets, without_credentials
 from harness.domain.execution import plain
@@ -70,6 +71,7 @@ def _sources(cell: Cell) -> list[str]:
     return [
         *named,
         *of_pip,
+        *uv_addresses(),
         *of_host,
         settings.index or "",
         *settings.packages,
