@@ -10,7 +10,7 @@ from pathlib import Path
 from support import ROOT, environment, write
 
 from harness.builds.weights import published_weights
-from harness.domain.cell import Cell, Device, Settings
+from harness.domain.cell import Cell, Device, Settings, Stack
 from harness.domain.execution import Execution, Log
 from harness.domain.host import Card
 from harness.domain.progress import Progress
@@ -18,7 +18,7 @@ from harness.results.evidence import read_evidence
 from harness.results.verdict import Verdict, judge
 from harness.runners.installed import installed_stack
 from harness.runners.launch import COMMAND, Launch
-from harness.runners.local import run_logged
+from harness.runners.local import execute_locally, run_logged
 
 PRELUDE = """
 import ctypes, signal, time, torch, torch.distributed as dist, torch.nn.functional as F
@@ -128,3 +128,15 @@ def trial(
     exit_code = run_logged([sys.executable, *COMMAND], log, launch.seconds + 30, folder, env)
     evidence = read_evidence((folder / "events.jsonl").read_text())
     return Trial(judge(launch, Execution(exit_code, False, ""), evidence), log.text(), evidence)
+
+
+def users_trial(files, has_torch=False, only_time=None, python=sys.executable, **settings):
+    """The workload on the user's files, which are given as their names and texts."""
+    checks = tuple(write(name, text) for name, text in files.items())
+    stack = installed_stack() if has_torch else Stack("{}.{}".format(*sys.version_info), "none")
+    cell = Cell(Device("cpu", "cpu"), stack, Settings(checks=checks, **settings))
+    launch = Launch(cell, [Card("cpu", "cpu")], "quick" if has_torch else None, None, only_time=only_time)
+    log = Log(Progress())
+    execution = execute_locally(python, environment(), launch, log)
+    evidence = read_evidence(execution.events)
+    return Trial(judge(launch, execution, evidence), log.text(), evidence)

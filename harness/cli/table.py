@@ -10,7 +10,7 @@ from harness.cli.text import finding_text, mark
 from harness.domain.execution import printable
 from harness.domain.result import PASSING, Benchmark, Result
 from harness.jobs.running.admission import ELSEWHERE
-from harness.report.wording import contradicts, rate, scaling, skips, soak_summary, timing_notes
+from harness.report.wording import contradicts, own_timings, rate, scaling, skips, soak_summary, timing_notes
 from harness.results.privacy import unmasked
 
 NOISY = 0.1
@@ -19,7 +19,7 @@ NO_CARD = re.compile(r"(?P<opening>This host has no|No host has) (?P<card>.+?)(?
 
 def _speed(benchmark: Benchmark) -> str:
     share = f" ({benchmark.share_of_limit:.0%})" if benchmark.share_of_limit else ""
-    return rate(benchmark.tokens_per_second) + share
+    return rate(benchmark.speed) + share
 
 
 def _more_figures(result: Result) -> list[str]:
@@ -45,7 +45,7 @@ def _notes(result: Result) -> list[str]:
         texts += skips(result) + [scaling(each) for each in result.benchmarks if each.scaling_efficiency]
     texts += ["Soak: " + " ".join(soak_summary(result.soak))] if result.soak else []
     texts += _more_figures(result) + timing_notes(result)
-    if any(benchmark.spread > NOISY for benchmark in result.benchmarks):
+    if any(benchmark.spread > NOISY for benchmark in result.benchmarks if not benchmark.is_own):
         texts.append(f"The timed rounds differ by over {NOISY:.0%}: something else may be using the machine.")
     if result.benchmarks and result.weights == "seeded":
         small = " Its model is too small to come near the device's limit." * (result.profile == "quick")
@@ -73,9 +73,19 @@ def _untested_lines(results: Sequence[Result], is_alone: bool) -> list[str]:
     return lines
 
 
+def _own_benchmarks(results: Sequence[Result]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in ("Cell", "Your benchmark", "Per call"):
+        table.add_column(heading, overflow="fold", justify="right" if heading == "Per call" else "left")
+    for result in results:
+        for name, time in own_timings(result):
+            table.add_row(printable(result.id), printable(name), time)
+    return table
+
+
 def show_results(results: Sequence[Result], report: str) -> None:
     rows = [result for result in results if not _missing_card(result)]
-    speeds = ("train", "generate") if any(result.benchmarks for result in rows) else ()
+    speeds = ("train", "generate") if any(not one.is_own for result in rows for one in result.benchmarks) else ()
     table, notes = Table(box=None, pad_edge=False), dict[str, int]()
     for heading in ("Cell", "Status", *(f"{name}/s" for name in speeds), ""):
         table.add_column(heading, overflow="fold", justify="right" if heading.endswith("/s") else "left")
@@ -88,6 +98,9 @@ def show_results(results: Sequence[Result], report: str) -> None:
         if console.file.isatty():
             console.print()  # apart from the progress above it
         console.print(table)
+        console.print()
+    if (own := _own_benchmarks(rows)).row_count:
+        console.print(own)
         console.print()
     lines = ["Speeds are in tokens per second, and as shares of the device's own limit."] if speeds else []
     lines += [f"[{number}] {note}" for note, number in notes.items()]

@@ -1,7 +1,8 @@
 """One cell's evidence from one run. These models are the stored format and the output of --json."""
 
+import math
 import statistics
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AwareDatetime,
@@ -12,6 +13,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
 FORMAT = 1
@@ -77,13 +79,16 @@ class Diagnosis(Record):
 
 
 class Benchmark(Record):
-    name: str
-    tokens_per_second: PositiveFloat  # of the median round, in the median process
+    """One of ours, which counts tokens, or one of the user's own, which has only its time."""
+
+    name: str  # the user's as pytest names it, such as `test_mine.py::test_fft[64]`
+    tokens_per_second: PositiveFloat | None = None  # of the median round, in the median process
+    seconds_per_call: PositiveFloat | None = None  # in its place, for the user's
     spread: NonNegativeFloat  # the rounds' standard deviation over their mean
-    tokens: PositiveInt  # in one round
+    tokens: PositiveInt | None = None  # in one round
     seconds: Annotated[list[Rounds], Field(min_length=1)]  # each process's
-    batch_size: int
-    sequence_length: int
+    batch_size: int | None = None
+    sequence_length: int | None = None
     dtype: str
     peak_memory_bytes: NonNegativeInt | None = None
     prompt_length: int | None = None
@@ -107,10 +112,26 @@ class Benchmark(Record):
     other_use: str | None = None  # what else was seen to use the device
     other_share: float | None = None  # then, on a CPU: the share of the processors' time that it took
 
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        counted = (self.tokens_per_second, self.tokens, self.batch_size, self.sequence_length)
+        if any((value is None) != self.is_own for value in counted):
+            raise ValueError("a benchmark has either its tokens and their shape, or seconds_per_call")
+        return self
+
+    @property
+    def is_own(self) -> bool:
+        return self.seconds_per_call is not None
+
+    @property
+    def speed(self) -> float:
+        """Tokens per second; for the user's, calls per second."""
+        return self.tokens_per_second or 1 / (self.seconds_per_call or math.inf)
+
     @property
     def speeds(self) -> list[float]:
-        """Each process's tokens per second."""
-        return [self.tokens / statistics.median(rounds) for rounds in self.seconds]
+        """Each process's `speed`."""
+        return [(self.tokens or 1) / statistics.median(rounds) for rounds in self.seconds]
 
 
 class Witness(Record):

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from harness.domain.comparison import Gate
 from harness.domain.execution import plain
 from harness.domain.result import Result
-from harness.report.wording import STATUSES, rate, subject, what_changed
+from harness.report.wording import STATUSES, own_timings, rate, subject, what_changed
 from harness.results.exit_codes import exit_code, fails
 
 COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -37,7 +37,8 @@ def _kind(result: Result, strict: bool) -> str | None:
 def _cell(root: Element, result: Result, strict: bool) -> None:
     suite = SubElement(root, "testsuite", name=_text(result.id), timestamp=f"{result.time:%Y-%m-%dT%H:%M:%S}")
     kind, said = _kind(result, strict), [f"{one.cause}\nFix: {one.fix}" for one in result.findings]
-    speeds = [f"{one.name}: {rate(one.tokens_per_second)} tokens/s" for one in result.benchmarks]
+    speeds = [f"{one.name}: {rate(one.speed)} tokens/s" for one in result.benchmarks if not one.is_own]
+    speeds += [f"{name}: {time} per call" for name, time in own_timings(result)]
     text = "\n".join([*(said or [STATUSES[result.status].meaning]), *speeds, f"Reproduce: {result.reproduce}"])
     _case(suite, result.id, "build" if result.status == "built" else "status", kind, f"{result.status}: {text}")
     for check in result.checks:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from harness.domain.comparison import Gate
 from harness.domain.execution import plain
 from harness.domain.result import Result
-from harness.report.wording import STATUSES, gate_summary, rate, signed, subject, what_changed
+from harness.report.wording import STATUSES, gate_summary, own_timings, rate, signed, subject, what_changed
 
 MOST_ROWS, MOST_CHARACTERS = 300, 600  # GitHub drops a summary of over 1 MiB
 SPEEDS = ("train", "generate")
@@ -29,7 +29,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
 def _cells(results: Sequence[Result]) -> list[str]:
     rows = []
     for result in sorted(results, key=lambda one: one.status not in ("fail", "error")):
-        speeds = {one.name: rate(one.tokens_per_second) for one in result.benchmarks}
+        speeds = {one.name: rate(one.speed) for one in result.benchmarks if not one.is_own}
         expected = " (expected)" * (result.is_excused)
         notes = [f"{one.cause} Fix: {one.fix}" for one in result.findings[:1]] or [result.workaround or ""]
         status = f"{text(STATUSES[result.status].sign)} {result.status}{expected}"
@@ -39,6 +39,11 @@ def _cells(results: Sequence[Result]) -> list[str]:
     units = f" Speeds are tokens per second, in the {text(' and '.join(profiles))} profile." * bool(profiles)
     tally = ", ".join(f"{count} {status}" for status, count in counts.items())
     return ["## gpumatrix", "", f"{tally}.{units}", "", *_table(("Cell", "Status", "Train", "Generate", "Note"), rows)]
+
+
+def _own_benchmarks(results: Sequence[Result]) -> list[str]:
+    rows = [[text(result.id), text(name), time] for result in results for name, time in own_timings(result)]
+    return _table(("Cell", "Your benchmark", "Per call"), rows) if rows else []
 
 
 def _comparisons(gate: Gate) -> list[str]:
@@ -59,4 +64,5 @@ def _comparisons(gate: Gate) -> list[str]:
 
 
 def markdown(results: Sequence[Result], gate: Gate | None) -> str:
-    return "\n".join([*(_comparisons(gate) if gate else []), *(_cells(results) if results else [])])
+    cells = [*_cells(results), *_own_benchmarks(results)] if results else []
+    return "\n".join([*(_comparisons(gate) if gate else []), *cells])

@@ -47,6 +47,21 @@ def rate(tokens_per_second: float) -> str:
     return f"{tokens_per_second:,.0f}" if tokens_per_second >= 100 else f"{tokens_per_second:.1f}"
 
 
+def duration(seconds: float) -> str:
+    units = (("s", 1), ("ms", 1e-3), ("\N{MICRO SIGN}s", 1e-6), ("ns", 1e-9))
+    unit, length = next((one for one in units if seconds >= one[1]), units[-1])
+    return f"{seconds / length:,.0f} {unit}" if seconds / length >= 100 else f"{seconds / length:.3g} {unit}"
+
+
+def own_timings(result: Result) -> list[tuple[str, str]]:
+    """The user's benchmarks, each with the time of one call."""
+    return [
+        (one.name + ("" if one.card is None else f" on card {one.card}"), duration(one.seconds_per_call))
+        for one in result.benchmarks
+        if one.seconds_per_call
+    ]
+
+
 def subject(row: Comparison) -> str:
     return (row.benchmark or "the cell") + ("" if row.card is None else f" on card {row.card}")
 

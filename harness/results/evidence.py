@@ -11,12 +11,13 @@ from pydantic import Field, TypeAdapter
 
 from harness.domain.cell import PLUS
 from harness.domain.execution import plain
-from harness.domain.result import Benchmark, CardState, Check, Record, Soak, SoakRound
+from harness.domain.result import Benchmark, CardState, Check, Record, Rounds, Soak, SoakRound
 
 NO_OUTCOME = "pytest stopped before this check had an outcome"
 LONGEST_TEXT, MOST_FIGURES = 10_000, 200
 LIMITS = {"matmul_flops_per_second", "bandwidth_bytes_per_second", "limit_tokens_per_second", "bound"}
 ROUNDS = TypeAdapter(Annotated[list[Annotated[float, Field(gt=0, allow_inf_nan=False)]], Field(min_length=2)])
+OWN_ROUNDS = TypeAdapter(Rounds)  # the user may ask for only one
 
 
 class Facts(Record):
@@ -47,12 +48,12 @@ class Evidence:
 
 def with_scaling(benchmark: Benchmark, earlier: list[Benchmark]) -> Benchmark:
     """Cards together have the sum of their own limits, and fall back as each does."""
-    alone = [other for other in earlier if other.name == f"{benchmark.name}-alone"]
-    speed, limits = sum(one.tokens_per_second for one in alone), [one.limit_tokens_per_second or 0 for one in alone]
+    alone = [other for other in earlier if other.name == f"{benchmark.name}-alone" and not other.is_own]
+    speed, limits = sum(one.speed for one in alone), [one.limit_tokens_per_second or 0 for one in alone]
     if len(alone) != benchmark.cards or not speed:
         return benchmark
     together: dict[str, object] = {
-        "scaling_efficiency": benchmark.tokens_per_second / speed,
+        "scaling_efficiency": benchmark.speed / speed,
         "fallbacks": list(dict.fromkeys(fallback for one in alone for fallback in one.fallbacks)),
     }
     limit = {"limit_tokens_per_second": sum(limits), "bound": alone[0].bound} if all(limits) else {}
@@ -61,7 +62,11 @@ def with_scaling(benchmark: Benchmark, earlier: list[Benchmark]) -> Benchmark:
 
 def with_share(benchmark: Benchmark) -> Benchmark:
     limit = benchmark.limit_tokens_per_second
-    return benchmark.model_copy(update={"share_of_limit": benchmark.tokens_per_second / limit if limit else None})
+    return benchmark.model_copy(update={"share_of_limit": benchmark.speed / limit if limit else None})
+
+
+def _spread(rounds: list[float]) -> float:
+    return statistics.stdev(rounds) / statistics.mean(rounds) if len(rounds) > 1 else 0
 
 
 def over_processes(processes: list[list[Benchmark]], probed: Sequence[Benchmark] = ()) -> list[Benchmark]:
@@ -69,15 +74,15 @@ def over_processes(processes: list[list[Benchmark]], probed: Sequence[Benchmark]
     grouped: dict[tuple[str, int | None], list[Benchmark]] = {}
     for one in (one for process in processes for one in process):
         grouped.setdefault((one.name, one.card), []).append(one)
+    for one in (one for one in probed if one.is_own):  # one that only the checks' process timed must not vanish
+        grouped.setdefault((one.name, one.card), [one])
     limits = {(one.name, one.card): one.model_dump(include=LIMITS) for one in probed}
     merged: list[Benchmark] = []
     for key, runs in grouped.items():
         rounds = [value for run in runs for value in run.seconds[0]]
-        figures: dict[str, object] = {
-            "seconds": [run.seconds[0] for run in runs],
-            "tokens_per_second": statistics.median(run.tokens_per_second for run in runs),
-            "spread": statistics.stdev(rounds) / statistics.mean(rounds),
-        }
+        speed = statistics.median(run.speed for run in runs)
+        figures: dict[str, object] = {"seconds": [run.seconds[0] for run in runs], "spread": _spread(rounds)}
+        figures |= {"seconds_per_call": 1 / speed} if runs[0].is_own else {"tokens_per_second": speed}
         # In under half the processes, it cannot have moved the median.
         disturbed = sorted((run for run in runs if run.other_use), key=lambda run: run.other_share or 0)
         typical = disturbed[len(disturbed) // 2] if 2 * len(disturbed) >= len(runs) else None
@@ -121,10 +126,14 @@ def read_evidence(events: str) -> Evidence:
                     figures = {
                         "seconds": [rounds],
                         "tokens_per_second": event["tokens"] / statistics.median(rounds),
-                        "spread": statistics.stdev(rounds) / statistics.mean(rounds),
+                        "spread": _spread(rounds),
                     }
                     benchmark = with_scaling(Benchmark.model_validate(event | figures), evidence.benchmarks)
                     evidence.benchmarks.append(with_share(benchmark))
+                case "own-benchmark":
+                    rounds = OWN_ROUNDS.validate_python(event["seconds"])
+                    timed = {"seconds": [rounds], "seconds_per_call": statistics.median(rounds)}
+                    evidence.benchmarks.append(Benchmark.model_validate(event | timed | {"spread": _spread(rounds)}))
                 case "claims" if len(names) < MOST_FIGURES:
                     names[event["card"]] = str(event["name"])
                     evidence.facts = evidence.facts.model_copy(update={"device_name": PLUS.join(names.values())})

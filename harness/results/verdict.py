@@ -53,7 +53,7 @@ def judge(launch: Launch, execution: Execution, evidence: Evidence, clues: Clues
     if fault := next((check for check in failed if not check.feature), None):
         return Verdict("fail", fault.name, findings, checks)
     troubles += [(name, "this check did not run", "Look in the log for what skipped it.") for name in unproved]
-    troubles += _skipped_files(launch, evidence) if launch.cards else []
+    troubles += _skipped_files(launch, evidence) if launch.cards and not launch.only_time else []
     troubles += _unseen_versions(cell, evidence)
     if troubles:
         stage, message, fix = troubles[0]
@@ -72,7 +72,7 @@ def _unproved(launch: Launch, checks: list[Check], benchmarks: list[Benchmark]) 
         return []
     if launch.only_time:
         return [name for name in FOR_BUILT if not any((c.name, c.outcome) == (name, "passed") for c in checks)]
-    precisions = sorted({"fp32", settings.dtype or "fp32", *(benchmark.dtype for benchmark in benchmarks)})
+    precisions = sorted({"fp32", settings.dtype or "fp32", *(one.dtype for one in benchmarks if not one.is_own)})
     names = (*ANSWERS, "compile") if settings.compile else ANSWERS
     alone = ["device", "checkpoint[fp32]", *(f"{name}[{precision}]" for precision in precisions for name in names)]
     needed = [*FOR_BUILT, *(alone if count == 1 else (f"{n} on card {card}" for card in range(count) for n in alone))]

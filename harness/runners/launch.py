@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from harness.domain.cell import FROM_BASE, Cell
+from harness.domain.cell import FROM_BASE, NO_TORCH, Cell
 from harness.domain.host import Card
 from harness.domain.result import Benchmark, Check
 from harness.vendors import VENDORS
@@ -26,11 +26,12 @@ class Judged:
 
     @property
     def as_job(self) -> dict[str, object]:
-        rounds = [len(one.seconds[0]) for one in self.benchmarks if one.name.startswith("train")]
+        rounds = [len(one.seconds[0]) for one in self.benchmarks if one.name in ("train", "train-alone")]
         return {
             "timed_in": self.benchmarks[0].dtype,
             "earlier": [check.model_dump() for check in self.checks],
             "train_rounds": min(rounds, default=0),
+            "own_benchmarks": [one.name for one in self.benchmarks if one.is_own],
         }
 
 
@@ -58,6 +59,12 @@ class Launch:
     def own_files(self) -> dict[str, bytes]:
         """Read once, so that their hash is that of what ran."""
         return {name: path.read_bytes() for name, path in self.checks.items()}
+
+    @property
+    def may_time(self) -> bool:
+        """Without torch only the user's files can, by asking for pytest-benchmark's fixture."""
+        has_torch = self.cell.stack.torch != NO_TORCH
+        return bool(self.cards) and (has_torch or any(b"benchmark" in data for data in self.own_files.values()))
 
     @property
     def checks_hash(self) -> str | None:

@@ -13,8 +13,8 @@ from torch import Tensor
 from .backends.base import Backend
 from .limits import Cost, Reading, limit_facts, probe_of
 from .load import WARM_UP_ROUNDS, timed_rounds
+from .others import OtherWork
 
-NOTICEABLE = 0.1  # of the processors' time
 LOW_SHARE = 0.3  # of the matrix-product rate: a cautious guess at what training reaches
 
 
@@ -61,13 +61,9 @@ class Clock:
             backend.synchronize()
             return output
 
-        start, others = time.monotonic(), backend.others_seconds()
+        others = OtherWork()
         output = self.benchmark.pedantic(synchronised, setup=lambda: readings.extend(self.limits()), rounds=rounds)
         facts = limit_facts(cost, readings + self.limits())
-        if others is not None:
-            # Over a second at least, since the system counts in hundredths of one.
-            share = ((backend.others_seconds() or 0) - others) / max(1, time.monotonic() - start)
-            if share > NOTICEABLE:
-                facts |= {"other_use": f"other work took {share:.0%} of the processors' time", "other_share": share}
+        facts |= others.facts() if backend.device_type == "cpu" else {}
         assert self.benchmark.stats is not None
         return output, list(self.benchmark.stats.stats.data), facts

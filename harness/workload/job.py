@@ -23,6 +23,7 @@ class Job:
     timed_in: str | None = None  # a precision: only run the benchmarks, in that
     earlier: tuple[dict[str, Any], ...] = ()  # then, the checks of the process that judged the cell
     train_rounds: int = 0  # and the rounds that it had time for
+    own_benchmarks: tuple[str, ...] = ()  # and the names of the user's
 
     @classmethod
     def read(cls, path: Path) -> Job:

@@ -18,6 +18,7 @@ from .group import Group
 from .job import Job
 from .journal import RESTART, Journal
 from .recorder import Recorder
+from .timings import Timings, prefix_of
 from .toolkits import read_without_torch
 
 CHECKS = Path(__file__).parent / "checks"
@@ -54,12 +55,11 @@ class Suite:
         name = path.name if group.is_the_users else group.name(group.file)
         recorder.write("opened", name=name, **recorder.labels)
         options = ["-c", str(CHECKS / "pytest.ini"), f"--rootdir={folder}", f"--confcutdir={folder}", *group.options]
-        fixtures = (Fixtures if group.is_the_users else OwnFixtures)(
-            self.job, group.precision or self.precision(), recorder
-        )
-        code = pytest.main([*options, str(path)], plugins=[recorder, fixtures])
+        kinds = (Fixtures, Timings) if group.is_the_users else (OwnFixtures,)
+        plugins = [kind(self.job, group.precision or self.precision(), recorder) for kind in kinds]
+        code = pytest.main([*options, str(path)], plugins=[recorder, *plugins])
         outcomes = {event["outcome"] for event in self.journal.find("finished", group=group.key)}
-        nothing_left = code == pytest.ExitCode.NO_TESTS_COLLECTED and outcomes
+        nothing_left = code == pytest.ExitCode.NO_TESTS_COLLECTED and (outcomes or self.job.timed_in)
         if code != pytest.ExitCode.OK and "failed" not in outcomes and not nothing_left:
             reason = pytest.ExitCode(code).name.lower().replace("_", " ")
             recorder.finish(name, "failed", f"pytest could not run it: {reason}")
@@ -116,6 +116,12 @@ def under_load(suite: Suite, cards: list[int | None]) -> None:
         suite.run(group)
 
 
+def users_files(job: Job) -> list[str]:
+    """In a benchmark-only process, those that time something."""
+    timed = {name.partition("::")[0] + "::" for name in job.own_benchmarks}
+    return [file for file in job.checks if not job.timed_in or prefix_of(job, file) in timed]
+
+
 def with_torch(suite: Suite) -> None:
     job = suite.job
     if not suite.run(Group("stack", options=("-x", "-k", "not after_use"))) or not job.backend:
@@ -126,6 +132,8 @@ def with_torch(suite: Suite) -> None:
         for card in cards:
             suite.run(Group("device", card))
         under_load(suite, cards)
+        for card, file in product(cards, users_files(job)):
+            suite.run(Group(file, card))
         return
     for card in cards:
         one_card(suite, card)
@@ -156,7 +164,7 @@ def with_torch(suite: Suite) -> None:
 
 def without_torch(suite: Suite) -> None:
     declared = suite.job.declared
-    for file in suite.job.checks:
+    for file in users_files(suite.job):
         suite.run(Group(file, options=() if suite.job.backend else ("--collect-only",)))
     # This can fail the cell, but is no check of its own that could count as a pass.
     loaded, recorder = read_without_torch(declared), Recorder(suite.journal, Group("stack"))

@@ -28,14 +28,14 @@ def watch(runner: Runner, environment: Environment, launch: Launch, clues: Clues
         return "-benchmark" in (log.check or "")
 
     log.check = None
-    paces = [runner.pace(environment)] if launch.profile and not launch.only_time else []  # else one was just taken
+    paces = [runner.pace(environment)] if launch.may_time and not launch.only_time else []  # else one was just taken
     with (
         other_use(launch.cards, is_timing) as seen,
         readings(launch.cards, lambda: log.check == "soak", state_of) as soaked,
         readings(launch.cards, is_timing, state_of) as timed,
     ):
         execution = runner.execute(environment, launch, log)
-        paces += [runner.pace(environment)] if launch.profile else []
+        paces += [runner.pace(environment)] if launch.may_time else []
     evidence = read_evidence(execution.events)
     if seen:
         evidence.benchmarks = [one.model_copy(update={"other_use": "; ".join(seen)}) for one in evidence.benchmarks]

@@ -15,6 +15,7 @@ from harness.report.site.ownership import SIGNATURE
 from harness.report.site.standing import entry_of, file_name, in_order, standing_results
 from harness.report.site.table import Entry
 from harness.report.site.templates import fill
+from harness.report.wording import duration
 from harness.results.comparison import SHAPE
 from harness.results.history import Event, history
 from harness.results.store import Stored
@@ -65,7 +66,7 @@ def _trends(events: Sequence[Event]) -> list[tuple[str, Result, Markup]]:
                 series.setdefault(_likeness(event.result, one), []).insert(0, (event, one))
         longest = max(series.values(), key=len, default=[])
         points = [
-            Point(event.result.time, one.tokens_per_second, one.spread, bool(event.changed), event.slowed(name))
+            Point(event.result.time, one.speed, one.spread, bool(event.changed), event.slowed(name))
             for event, one in longest
         ]
         if len(points) > 1:
@@ -105,5 +106,6 @@ def render_cell(stored: Sequence[Stored]) -> tuple[Entry, dict[str, str]]:
         events=events,
         older=len(ordered) - len(events),
         trends=_trends(events),
+        duration=duration,
     )
     return entry, files

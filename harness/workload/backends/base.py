@@ -137,10 +137,6 @@ class Backend(ABC):
         """How often the work makes the host wait for the card. None: torch does not tell."""
         return None
 
-    def others_seconds(self) -> float | None:
-        """A clock that runs while others use the device. None: only the host can tell."""
-        return None
-
     def synchronize(self) -> None:
         self.api.synchronize(self.index)
 

@@ -2,11 +2,8 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import os
 import platform
 import re
-import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -64,15 +61,6 @@ class Cpu(Backend):
         if libc:
             libc.mallopt(M_MMAP_MAX, 0)
             libc.mallopt(M_TRIM_THRESHOLD, -1)
-
-    def others_seconds(self) -> float | None:
-        """Per processor that we may use. What a hypervisor took for other machines counts too."""
-        if sys.platform != "linux" or not os.access("/proc/stat", os.R_OK):
-            return None
-        ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}
-        rows = [row for row in map(str.split, Path("/proc/stat").read_text().splitlines()) if row and row[0] in ours]
-        ticks = sum(int(value) for row in rows for value in row[1:4] + row[8:9])  # user, nice, system; stolen
-        return (ticks / os.sysconf("SC_CLK_TCK") - time.process_time()) / len(ours)
 
     def synchronize(self) -> None:
         """Work on the CPU is done when its call returns."""
