@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from harness.domain.comparison import Gate
 from harness.domain.execution import plain
-from harness.domain.result import Result
+from harness.domain.result import Finding, Result
 from harness.report.wording import STATUSES, own_timings, rate, subject, what_changed
 from harness.results.exit_codes import exit_code, fails
 
@@ -59,7 +59,9 @@ def _gate(root: Element, gate: Gate, strict: bool) -> None:
         _case(suite, "compare", "something was judged", "failure" if strict else "skipped", gate.warnings[0])
 
 
-def junit_xml(results: Sequence[Result], gate: Gate | None, strict: bool, is_shard: bool = False) -> str:
+def junit_xml(
+    results: Sequence[Result], gate: Gate | None, strict: bool, is_shard: bool = False, unmet: Sequence[Finding] = ()
+) -> str:
     root = Element("testsuites", name="gpumatrix")
     for result in results:
         _cell(root, result, strict)
@@ -69,6 +71,10 @@ def junit_xml(results: Sequence[Result], gate: Gate | None, strict: bool, is_sha
     if kind and root.find(f".//{kind}") is None:
         text = "Nothing was tested: each cell is incompatible, or has no device here."
         _case(SubElement(root, "testsuite", name="run"), "run", "something was tested", kind, text)
+    if unmet:
+        suite, kind = SubElement(root, "testsuite", name="matrix"), "failure" if strict else "skipped"
+        for one in unmet:
+            _case(suite, "matrix", one.cause, kind, f"{one.cause}\nFix: {one.fix}")
     for group in (root, *root):
         cases = list(group.iter("testcase"))
         counts = {name: str(len(list(group.iter(tag)))) for name, tag in COUNTED.items()}

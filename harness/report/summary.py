@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from harness.domain.comparison import Gate
 from harness.domain.execution import plain
-from harness.domain.result import Result
+from harness.domain.result import Finding, Result
 from harness.report.wording import STATUSES, gate_summary, own_timings, rate, signed, subject, what_changed
 
 MOST_ROWS, MOST_CHARACTERS = 300, 600  # GitHub drops a summary of over 1 MiB
@@ -63,6 +63,7 @@ def _comparisons(gate: Gate) -> list[str]:
     return ["## gpumatrix: against the baseline", "", *warnings, gate_summary(gate), "", *table]
 
 
-def markdown(results: Sequence[Result], gate: Gate | None) -> str:
+def markdown(results: Sequence[Result], gate: Gate | None, unmet: Sequence[Finding] = ()) -> str:
     cells = [*_cells(results), *_own_benchmarks(results)] if results else []
-    return "\n".join([*(_comparisons(gate) if gate else []), *cells])
+    warnings = [line for one in unmet for line in (f"> **{text(one.cause)}** {text(one.fix)}", "")]
+    return "\n".join([*(_comparisons(gate) if gate else []), *cells, *warnings])
