@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
 from harness.domain.files import open_plain
 from harness.domain.host import Card
 from harness.runners.launch import COMMAND, GRACE_SECONDS, WORKLOAD_ENV, Launch
+from harness.runners.tether import Tether
 from harness.vendors import VENDORS, refuse_closed_files, refuse_without_instances
 
 # Exported in a shell, these would change a cell's answer without showing in its result.
@@ -86,16 +86,7 @@ def execute_locally(python: str, inherited: Mapping[str, str], launch: Launch, l
 
 def run_logged(command: list[str], log: Log, limit: float, cwd: Path, env: Mapping[str, str]) -> int:
     """The exit code, as a shell would give it. Whatever the command started ends with it."""
-    process = subprocess.Popen(
-        command,
-        cwd=cwd,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        bufsize=0,
-        start_new_session=True,
-    )
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
 
     def forward() -> None:
         assert process.stdout
@@ -105,27 +96,16 @@ def run_logged(command: list[str], log: Log, limit: float, cwd: Path, env: Mappi
                 log.write(decoder.decode(chunk))
 
     reader = threading.Thread(target=forward, daemon=True)
-    reader.start()
     try:
-        with stoppable(lambda: end(process)), suppress(subprocess.TimeoutExpired):
-            process.wait(limit)
+        with Tether() as tether:
+            process = tether.start(command, cwd=cwd, env=env, bufsize=0, start_new_session=True, **pipes)
+            reader.start()
+            with stoppable(tether.end), suppress(subprocess.TimeoutExpired):
+                process.wait(limit)
     finally:
-        end(process)
-        reader.join(GRACE_SECONDS)
+        if reader.is_alive():
+            reader.join(GRACE_SECONDS)
     return exit_code(process)
-
-
-def end(process: subprocess.Popen[bytes]) -> None:
-    """With whatever it started."""
-    if sys.platform == "win32":
-        if process.poll() is None:  # or its number may be another's by now
-            subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True, check=False)
-        process.kill()
-    else:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-    with suppress(subprocess.TimeoutExpired):  # stuck inside a driver, a process cannot die
-        process.wait(GRACE_SECONDS)
 
 
 def exit_code(process: subprocess.Popen[bytes]) -> int:

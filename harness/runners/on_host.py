@@ -18,9 +18,10 @@ from harness.domain.cell import Cell
 from harness.domain.errors import HostError
 from harness.domain.execution import Execution, Log
 from harness.runners.launch import WORKLOAD_ENV, Launch
-from harness.runners.local import cell_variables, end, execute_locally, exit_code, tuning
+from harness.runners.local import cell_variables, execute_locally, exit_code, tuning
 from harness.runners.runner import Environment, Process, Program, Share
 from harness.runners.signals import forwarding
+from harness.runners.tether import Tether
 from harness.vendors import cpu
 from harness.vendors.witness import METHOD, machine_rate
 
@@ -105,37 +106,37 @@ class OnHost(ABC):
 
     @contextmanager
     def start(self, environment: Environment, program: Program) -> Iterator[Process]:
-        # In a group of its own, so that Ctrl-C reaches only us, and we can ask it to save.
-        process = subprocess.Popen(
-            program.command,
-            cwd=program.shares[0].path,
-            env=self._variables(environment, program) | WORKLOAD_ENV,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            bufsize=0,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
-        try:
+        with Tether() as tether:
+            # In a group of its own, so that Ctrl-C reaches only us, and we can ask it to save.
+            process = tether.start(
+                program.command,
+                cwd=program.shares[0].path,
+                env=self._variables(environment, program) | WORKLOAD_ENV,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
             yield LocalProcess(process)
-        finally:
-            end(process)
 
     def interact(self, environment: Environment, program: Program) -> int:
         env, (name, *arguments) = self._variables(environment, program), program.command
         found = shutil.which(name, path=env["PATH"]) or name  # Windows would search our own PATH
-        try:
-            process = subprocess.Popen([found, *arguments], cwd=program.shares[0].path, env=env)
-        except OSError as error:
-            print(f"{name}: {error.strerror}", file=sys.stderr)
-            return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
 
         def pass_on(number: int) -> None:
             # A terminal has sent Ctrl-C to both of us, and Windows has no other way to.
             if number != signal.SIGINT or not (sys.platform == "win32" or sys.stdin.isatty()):
                 process.send_signal(number)
 
-        with forwarding(pass_on):
-            process.wait()
+        with Tether() as tether:
+            try:
+                process = tether.start([found, *arguments], cwd=program.shares[0].path, env=env)
+            except OSError as error:
+                print(f"{name}: {error.strerror}", file=sys.stderr)
+                return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
+            with forwarding(pass_on):
+                process.wait()
+            tether.release()  # what it left running on purpose is the user's
         return exit_code(process)
