@@ -29,6 +29,7 @@ from harness.matrix.lock import (
     lock_path,
     read_lock,
     section_name,
+    setup_hash,
     short_hash,
 )
 from harness.results.store import write_atomically
@@ -41,7 +42,7 @@ class Draft:
     images: dict[str, LockedImage] = field(default_factory=dict)
     layers: dict[str, dict[str, LockedWheel]] = field(default_factory=dict)
 
-    def add_image(self, name: str, pinned: Pinned, old: LockedImage) -> None:
+    def add_image(self, name: str, pinned: Pinned, old: LockedImage, setups: set[str]) -> None:
         """What another platform or runner has locked stays."""
         wheels = {
             platform: {layer: self._add_layer(layer, dict(pins)) for layer, pins in layers.items()}
@@ -50,7 +51,9 @@ class Draft:
         # An image that came by `docker load` has lost its digest.
         is_news = pinned.base and (pinned.base.digest or not old.base or old.base.id != pinned.base.id)
         base = LockedBase(**asdict(pinned.base)) if pinned.base and is_news else old.base
-        self.images[name] = LockedImage(base=base, wheels=dict(sorted((old.wheels | wheels).items())))
+        self.images[name] = LockedImage(
+            base=base, wheels=dict(sorted((old.wheels | wheels).items())), setups=sorted(setups)
+        )
 
     def _add_layer(self, layer: str, pins: dict[str, str]) -> str:
         key, wheels = f"{layer}-{short_hash(pins)}", {}
@@ -63,9 +66,13 @@ class Draft:
         return key
 
 
+def _is_partial(options: Options) -> bool:
+    return bool(options.only) or any(getattr(options, name) for name in SELECTING)
+
+
 def _kept(old: LockedMatrix, cells: list[Cell], request: Request, options: Options) -> Draft:
     """All but what has left the matrix. Another host may have other cards, or build what is incompatible here."""
-    if options.only or any(getattr(options, name) for name in SELECTING):
+    if _is_partial(options):
         return Draft(dict(old.stacks), dict(old.images))
     entries = [*request.matrix.devices, *(named for entry in request.matrix.include for named in entry.device)]
     has_auto = not request.matrix.devices or any(entry.name.lower() == AUTO for entry in entries)
@@ -94,11 +101,16 @@ def lock(options: Options, *, upgrade: bool = False, progress: Progress | None =
     cells, failures = [cell for cell in plan.cells if plan.may_build(cell, options.force)], {}
     if not cells:
         raise HostError("There is no image to lock.", "See `gpumatrix plan`; --force also takes incompatible cells.")
+    setups: dict[str, set[str]] = {}
+    for cell in (*plan.cells, *plan.selection.left_out):
+        setups.setdefault(image_name(cell, file), set()).add(setup_hash(cell))
     for name, cell in {image_name(cell, file): cell for cell in reversed(cells)}.items():
         progress.starting(cell.id)
         try:
             pinned = _pin(cell, runners, upgrade, Log(progress))
-            draft.add_image(name, pinned, old.of(file).images.get(name, LockedImage()))
+            before = old.of(file).images.get(name, LockedImage())
+            earlier = before.setups or () if _is_partial(options) else ()
+            draft.add_image(name, pinned, before, {*earlier, *setups[name]})
         except GpumatrixError as error:
             cause = without_credentials(error.cause, known_secrets(cell.settings.env))
             failures[name] = type(error)(f"Not locked: {cell.id}. {cause}", error.fix)

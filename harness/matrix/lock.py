@@ -1,16 +1,19 @@
 """matrix.lock: what each stack was taken to mean, and the wheels and base of each image. It names no address."""
 
+import fnmatch
 import hashlib
 import json
 import os
+import platform
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, ValidationError
 
-from harness.domain.cell import BaseImage, Cell, Pinned, Stack, Toolkit
+from harness.domain.cell import FROM_BASE, NO_TORCH, BaseImage, Cell, Pinned, Stack, Toolkit
 from harness.domain.errors import InputError
 from harness.domain.files import read_plain
 from harness.matrix.schema import Section
@@ -18,6 +21,7 @@ from harness.matrix.schema import Section
 FORMAT = 1
 NAME, LIMIT_BYTES = "matrix.lock", 32 << 20
 NO_FILE = "(flags)"
+AS_LINUX_SAYS = {"amd64": "x86_64", "arm64": "aarch64"}
 # These reach the installer and the engine, so none may hold an option.
 Word = Annotated[str, Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9_.+!-]*)$")]
 Version = Annotated[str, Field(pattern=r"^([0-9]{1,5}(\.[0-9]{1,5}){0,3}|base|none|bundled)$")]
@@ -49,6 +53,7 @@ class LockedBase(Section):
 class LockedImage(Section):
     base: LockedBase | None = None
     wheels: dict[str, dict[Word, str]] = {}  # by platform and layer, a key of `layers`
+    setups: list[Word] | None = None  # a hash for each `setup` that it was locked with. None: it was not recorded
 
 
 class LockedMatrix(Section):
@@ -67,12 +72,19 @@ class Lock(Section):
     def pinned(self, cell: Cell, file: Path | None, is_required: bool) -> Pinned | None:
         if not (image := self.of(file).images.get(image_name(cell, file))):
             return None
+        has_own_torch = cell.stack.torch not in (NO_TORCH, FROM_BASE) and cell.stack.toolkit != "musa"
+        if has_own_torch and not cell.may_keep_base_torch and not all("torch" in one for one in image.wheels.values()):
+            return None  # it was locked with its base's torch
         wheels = {
-            platform: {layer: self._pins(key) for layer, key in layers.items()}
-            for platform, layers in image.wheels.items()
+            place: {layer: self._pins(key) for layer, key in layers.items()} for place, layers in image.wheels.items()
         }
         base = BaseImage(image.base.id, image.base.digest) if image.base else None
         return Pinned(wheels, base=base, is_required=is_required)
+
+    def is_stale_for(self, cell: Cell, file: Path | None) -> bool:
+        """The cell has its pins. After a change of `setup` they still hold, though the lock is stale."""
+        image = self.of(file).images.get(image_name(cell, file))
+        return not cell.pinned or not image or (image.setups is not None and setup_hash(cell) not in image.setups)
 
     def _pins(self, key: str) -> dict[str, str]:
         return {
@@ -83,6 +95,32 @@ class Lock(Section):
 
 def short_hash(*content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def setup_hash(cell: Cell) -> str:
+    return short_hash(cell.settings.setup)
+
+
+def lacking_here(cell: Cell, runner: str, system: str | None) -> str | None:
+    """What a build of a pinned cell would not find in the lock, as far as can be told without an engine.
+
+    `system` is that of --os. If it is another's, so is the processor, and any will do.
+    """
+    assert cell.pinned
+    here, machine = "win32" if system == "windows" else system or sys.platform, platform.machine().lower()
+    on_an_engine = f"linux-{AS_LINUX_SAYS.get(machine, machine)}"
+    natively = f"{here}-{machine if here == sys.platform else '*'}"
+    needs_image = runner == "docker" or (runner == "auto" and bool(cell.settings.base or cell.settings.setup))
+    if here != sys.platform and not needs_image:
+        places = [natively]
+    else:
+        places = [on_an_engine] if needs_image else [natively] if runner == "venv" else [natively, on_an_engine]
+    pythons = [cell.stack.python]
+    if cell.python_is_default:  # a runner may then use the one that it has
+        pythons.append("*" if cell.pinned.base and runner != "venv" else "{}.{}".format(*sys.version_info))
+    if not any(fnmatch.filter(cell.pinned.wheels, f"{place}-py{python}") for place in places for python in pythons):
+        return f"wheels for {places[0].removesuffix('-*')} (it has {', '.join(cell.pinned.wheels) or 'none'})"
+    return "base image" if needs_image and not cell.pinned.base else None
 
 
 def lock_path(file: Path | None) -> Path:
