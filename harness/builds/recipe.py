@@ -14,9 +14,8 @@ from harness.builds.cache import SCRATCH, cache_folder
 from harness.builds.linking import Site
 from harness.builds.prerequisites import UNKNOWN, Prerequisite, System, asking, expected, for_compiling, required
 from harness.builds.sources import certificates
-from harness.builds.space import names_of
 from harness.builds.uv import find_python
-from harness.builds.wheelhouse import Pins, Wheelhouse
+from harness.builds.wheelhouse import Pins, Wheelhouse, names_of
 from harness.builds.wheels import LIBRARIES, resolve
 from harness.domain.cell import IMAGE_NAME, Cell
 from harness.domain.errors import InputError

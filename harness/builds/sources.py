@@ -1,4 +1,4 @@
-"""The host's pip settings, restated for uv, which reads only its own."""
+"""The host's pip settings and uv's files, restated as uv's variables."""
 
 import ast
 import os
@@ -8,48 +8,94 @@ import sys
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import certifi
 
 from harness.builds.cache import PINS, cache_folder, digest
+from harness.builds.uv_settings import SettingsFile, as_address, is_on, settings_files
 
 CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
+
+PLACES = re.compile(r"UV_(DEFAULT_INDEX|INDEX|INDEX_URL|EXTRA_INDEX_URL)")
+NAMED = re.compile(r"^[\w.-]+=")  # before an index's address
 
 
 @dataclass(frozen=True)
 class Sources:
     env: dict[str, str] = field(default_factory=dict)  # addresses go here, out of the process list
     arguments: tuple[str, ...] = ()
+    files: tuple[SettingsFile, ...] = ()  # uv's
 
     def also(self, index: str) -> "Sources":
         """With this index, or folder of wheels, ahead of the others."""
-        if _is_wheel_folder(index):
-            return replace(self, arguments=("--find-links", _as_address(index), *self.arguments))
-        indexes = f"{_as_address(index)} {self.env.get('UV_INDEX', '')}".strip()
+        if self._is_flat(index):
+            return replace(self, arguments=("--find-links", as_address(index), *self.arguments))
+        indexes = f"{self._with_login(index)} {self.env.get('UV_INDEX', '')}".strip()
         return replace(self, env=self.env | {"UV_INDEX": indexes})
+
+    def only(self, index: str) -> "Sources":
+        """This index alone, still with the host's proxy, certificates and logins."""
+        env = {name: value for name, value in self.env.items() if not PLACES.fullmatch(name)}
+        env.pop("UV_CONFIG_FILE", None)  # the files may name more indexes, and what else they say is restated
+        if self._is_flat(index):
+            return Sources(env, ("--no-config", "--no-index", "--find-links", as_address(index)))
+        return Sources(env | {"UV_DEFAULT_INDEX": self._with_login(index)}, ("--no-config",))
 
     @property
     def indexes(self) -> list[str]:
-        values = [value for name, value in self.env.items() if re.fullmatch(r"UV_(\w+_)?INDEX(_URL)?", name)]
-        return [word for value in values for word in value.split()]
+        written = [index.url for file in self.files for index in file.indexes if not index.explicit]
+        return list(dict.fromkeys([*(NAMED.sub("", word) for word in self._in_variables), *written]))
+
+    @property
+    def links(self) -> list[str]:
+        given = [word for word in self.arguments if "://" in word]
+        return [*given, *(link for file in self.files for link in file.links)]
+
+    @property
+    def folders(self) -> list[Path]:
+        """Those of the places that are on this host."""
+        return list(dict.fromkeys(filter(None, map(local_path, (*self.links, *self.indexes)))))
+
+    @property
+    def for_torch(self) -> list[str]:
+        return [index for file in self.files for index in file.for_torch]
+
+    @property
+    def forbids_indexes(self) -> bool:
+        return "--no-index" in self.arguments
+
+    @property
+    def of_the_project(self) -> list[str]:
+        """The places that the current folder's own settings add."""
+        return [place for file in self.files if file.is_the_projects for place in file.places]
 
     def names(self, index: str) -> bool:
-        return _as_address(index).rstrip("/") in {address.rstrip("/") for address in (*self.indexes, *self.arguments)}
+        places = (*self.indexes, *self.links, *self.for_torch)
+        return as_address(index).rstrip("/") in {address.rstrip("/") for address in places}
 
-    def only(self, index: str) -> "Sources":
-        """This index alone, still through the host's proxy and certificates."""
-        env = {name: value for name, value in self.env.items() if not re.match(r"UV_.*(INDEX|LINKS)", name)}
-        if _is_wheel_folder(index):
-            return Sources(env, ("--no-config", "--no-index", "--find-links", _as_address(index)))
-        return Sources(env | {"UV_DEFAULT_INDEX": _as_address(index)}, ("--no-config",))  # uv.toml may name more
+    @property
+    def _in_variables(self) -> list[str]:
+        return [word for name, value in self.env.items() if PLACES.fullmatch(name) for word in value.split()]
+
+    def _with_login(self, index: str) -> str:
+        """As the settings have that index, if they do: with its password, or the name that leads uv to it."""
+        address = as_address(index)
+        known = [*self._in_variables, *(one.named for file in self.files for one in file.indexes)]
+        same = (
+            one for one in known if re.sub(r"(?<=://)[^/]*@", "", NAMED.sub("", one)).rstrip("/") == address.rstrip("/")
+        )
+        return next(same, address)
+
+    def _is_flat(self, index: str) -> bool:
+        folder = local_path(as_address(index))
+        is_said_to_be = any(one.url == index and one.is_flat for file in self.files for one in file.indexes)
+        return is_said_to_be or bool(folder and any(folder.glob("*.whl")))
 
 
-def _is_wheel_folder(index: str) -> bool:
-    return "://" not in index and any(Path(index).glob("*.whl"))
-
-
-def _as_address(index: str) -> str:
-    return index if "://" in index else Path(index).absolute().as_uri()
+def local_path(address: str) -> Path | None:
+    return Path(url2pathname(urlsplit(address).path)) if address.lower().startswith("file:") else None
 
 
 @cache
@@ -79,19 +125,23 @@ def proxies() -> dict[str, str]:
     return found
 
 
-def host_sources() -> Sources:
+def sources_for(index: str | None, alone: bool = False) -> Sources:
+    sources = host_sources()
+    return sources if index is None else sources.only(index) if alone else sources.also(index)
+
+
+def host_sources(with_project: bool = True) -> Sources:
     pip, env = pip_settings(), {**os.environ, **proxies()}
-    for name in ("UV_TORCH_BACKEND", "UV_OVERRIDE"):  # these would put another build in the place of a pinned one
+    files = tuple(file for file in settings_files() if with_project or not file.is_the_projects)
+    # The first two would put another build in the place of a pinned one.
+    for name in ("UV_TORCH_BACKEND", "UV_OVERRIDE", "UV_PROJECT"):
         env.pop(name, None)
     env.setdefault("UV_SYSTEM_CERTS", "1")  # pip trusts the system's store too
-    if "index-url" in pip and "UV_INDEX_URL" not in env:
-        env.setdefault("UV_DEFAULT_INDEX", _as_address(pip["index-url"]))
-    extras = [*env.get("UV_INDEX", "").split(), *map(_as_address, pip.get("extra-index-url", "").split())]
-    if extras:
-        env["UV_INDEX"] = " ".join(extras)
+    env |= _indexes(env, pip, files)
     for ours, theirs in (("client-cert", "SSL_CLIENT_CERT"), ("trusted-host", "UV_INSECURE_HOST")):
         if ours in pip:
             env.setdefault(theirs, " ".join(pip[ours].split()))
+    env |= _network(env, files)
     if trusted := certificates():
         if "SSL_CERT_FILE" not in env:  # pip adds `cert` to the public authorities, and uv would trust it alone
             trusted += "\n".join([*CERTIFICATE.findall(certifi.contents()), ""])
@@ -101,9 +151,51 @@ def host_sources() -> Sources:
         env["SSL_CERT_FILE"] = str(bundle)
 
     # pip passes over a folder that is not there, and uv would stop.
-    links = [link for link in pip.get("find-links", "").split() if "://" in link or Path(link).exists()]
-    links += filter(None, env.pop("UV_FIND_LINKS", "").split(","))
-    arguments = [word for link in links for word in ("--find-links", _as_address(link))]
-    if pip.get("no-index", "").lower() in ("1", "true", "yes", "on"):
+    links = [
+        link for link in map(as_address, pip.get("find-links", "").split()) if (local_path(link) or Path()).exists()
+    ]
+    links += map(as_address, filter(None, env.pop("UV_FIND_LINKS", "").split(",")))
+    for file in (file for file in files if file.is_the_projects):
+        links += [*file.links, *(index.url for index in file.indexes if index.is_flat and not index.explicit)]
+    arguments = [word for link in links for word in ("--find-links", link)]
+    no_index = next((file.written.no_index for file in files if file.written.no_index is not None), False)
+    if no_index or is_on(pip.get("no-index")):
         arguments.append("--no-index")
-    return Sources(env, tuple(arguments))
+    return Sources(env, tuple(arguments), files)
+
+
+def _indexes(env: dict[str, str], pip: dict[str, str], files: tuple[SettingsFile, ...]) -> dict[str, str]:
+    """uv reads the user's and the system's files itself, but not the project's, since it runs elsewhere."""
+
+    def whole(word: str) -> str:
+        place = NAMED.sub("", word)
+        return word.removesuffix(place) + as_address(place)
+
+    found = {name: " ".join(map(whole, value.split())) for name, value in env.items() if PLACES.fullmatch(name)}
+    usable = [(file, one) for file in files for one in file.indexes if not one.explicit and not one.is_flat]
+    extras = [*found.get("UV_INDEX", "").split(), *map(as_address, pip.get("extra-index-url", "").split())]
+    extras += [one.named for file, one in usable if file.is_the_projects and not one.default]
+    if not found.keys() & {"UV_DEFAULT_INDEX", "UV_INDEX_URL"}:
+        defaults = [one.named for _, one in usable if one.default][:1]
+        defaults += [as_address(pip["index-url"])] if "index-url" in pip else []
+        extras += defaults[1:]  # where pip and uv each name one, neither is passed by
+        found |= {"UV_DEFAULT_INDEX": defaults[0]} if defaults else {}
+    return found | ({"UV_INDEX": " ".join(extras)} if extras else {})
+
+
+def _network(env: dict[str, str], files: tuple[SettingsFile, ...]) -> dict[str, str]:
+    """How uv's files say to reach an index. As with uv, they outrank the general variables for a proxy."""
+    written = [file.written for file in files]
+    found = {
+        "HTTP_PROXY": next(filter(None, (one.http_proxy for one in written)), ""),
+        "HTTPS_PROXY": next(filter(None, (one.https_proxy for one in written)), ""),
+        "NO_PROXY": ",".join(host for one in written for host in one.no_proxy),
+    }
+    found |= {name.lower(): value for name, value in found.items()}
+    providers = (env.get("UV_KEYRING_PROVIDER"), *(one.keyring_provider for one in written))
+    insecure = (
+        *env.get("UV_INSECURE_HOST", "").split(),
+        *(host for one in written for host in one.allow_insecure_host),
+    )
+    found |= {"UV_KEYRING_PROVIDER": next(filter(None, providers), ""), "UV_INSECURE_HOST": " ".join(insecure)}
+    return {name: value for name, value in found.items() if value}

@@ -1,7 +1,6 @@
 """How much disk wheels take, before they are downloaded and after."""
 
 import re
-import shutil
 import tomllib
 from collections.abc import Collection
 from contextlib import suppress
@@ -11,10 +10,9 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from packaging.utils import canonicalize_name
-
 from harness.builds.cache import WHEELS, cache_folder, lock
-from harness.builds.wheelhouse import Pins, Wheelhouse
+from harness.builds.unpacked import cached, drop, folders_of
+from harness.builds.wheelhouse import Pins, Wheelhouse, names_of
 
 UNPACKED = 1.8  # over the download, for the wheels of torch 2.8.0 with CUDA 12.8
 UNPACKED_ROCM = 3  # its code for a dozen targets compresses better
@@ -44,20 +42,6 @@ class Need:
 def layer_need(tag: str, size_bytes: float, folder: Path, on_containerd: bool) -> Need:
     """Until a layer is stored, its container holds it too. containerd's store keeps a compressed copy beside it."""
     return Need(tag, folder, size_bytes + (size_bytes / UNPACKED_ROCM if on_containerd else 0), size_bytes)
-
-
-def names_of(pins: Pins) -> list[str]:
-    """Such as `torch 2.8.0`."""
-    return [pin.split()[0].replace("===", " ") for pin in pins.values()]
-
-
-def cached() -> dict[str, list[Path]]:
-    """Each unpacked wheel's folders in uv's cache. One name may have several, for several Pythons."""
-    found: dict[str, list[Path]] = {}
-    for path in cache_folder(WHEELS).glob("archive-v*/*/*.dist-info"):
-        name, _, version = path.stem.rpartition("-")
-        found.setdefault(f"{canonicalize_name(name)} {version}", []).append(path)
-    return found
 
 
 def wheel_needs(wheelhouse: Wheelhouse, pins: Pins, index: str | None) -> tuple[float, list[Need]]:
@@ -98,8 +82,6 @@ def _expected(name: str, file: dict[str, Any]) -> float:
 
 
 def drop_wheels(names: Collection[str]) -> None:
-    """uv downloads again whatever has gone from its cache. Its own `cache clean` cannot keep a version."""
     with lock("downloads"):
-        for path in (path for name, paths in cached().items() if name in names for path in paths):
-            gone = path.parent.rename(path.parent.with_name(f"{path.parent.name}.gone"))  # never half there
-            shutil.rmtree(gone)
+        for folder in folders_of(names):
+            drop(folder)

@@ -32,8 +32,10 @@ def uv(*arguments: str, sources: Sources, offline: bool, log: Log, stdin: str = 
     from uv import find_uv_bin  # too large for the kit of `make gpu-check`, which builds nothing
 
     env = sources.env | {"UV_CACHE_DIR": str(cache_folder(WHEELS)), "NO_COLOR": "1", "UV_NO_WRAP": "1"}
+    if env.get("UV_CONFIG_FILE"):
+        env["UV_CONFIG_FILE"] = str(Path(env["UV_CONFIG_FILE"]).absolute())
     command = [find_uv_bin(), *arguments, *(["--offline"] if offline else [])]
-    # In an empty folder, so that no project around us lends its settings or its environment.
+    # In an empty folder, so that no project around us lends its environment, or settings that would alter a pin.
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
         given.write(stdin.encode())
         given.seek(0)

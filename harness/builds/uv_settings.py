@@ -25,6 +25,10 @@ class Index(Table):
     format: str = "simple"
 
     @property
+    def is_flat(self) -> bool:
+        return self.format == "flat"
+
+    @property
     def named(self) -> str:
         """As uv's variables have it. The name leads uv to its password."""
         return f"{self.name}={self.url}" if self.name else self.url
@@ -53,6 +57,10 @@ class SettingsFile:
     for_torch: list[str]  # the explicit indexes that are meant for it
     is_the_projects: bool  # then it may come from anyone, like the matrix
 
+    @property
+    def places(self) -> list[str]:
+        return [*(index.url for index in self.indexes), *self.links]
+
 
 def is_on(value: str | None) -> bool:
     return (value or "").lower() in ("1", "true", "t", "yes", "y", "on")
@@ -73,14 +81,12 @@ def settings_files() -> list[SettingsFile]:
 
 def addresses() -> list[str]:
     """Every place that the files name, with any password in it."""
-    with suppress(HostError):  # then nothing was fetched either
-        return [
-            address
-            for file in settings_files()
-            for proxies in [(file.written.http_proxy, file.written.https_proxy)]
-            for address in (*(index.url for index in file.indexes), *file.links, *filter(None, proxies))
-        ]
-    return []
+    try:
+        files = settings_files()
+    except HostError:  # then nothing was fetched either
+        return []
+    proxies = [proxy for file in files for proxy in (file.written.http_proxy, file.written.https_proxy) if proxy]
+    return [*(place for file in files for place in file.places), *proxies]
 
 
 def _of_the_host() -> list[Path]:

@@ -4,18 +4,21 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 
 from harness.builds.cache import PINS, SCRATCH, cache_folder, digest, lock, patient_lock
-from harness.builds.sources import Sources, host_sources
+from harness.builds.local_wheels import of_versions, on_offer, survey
+from harness.builds.sources import Sources, host_sources, sources_for
 from harness.builds.target import Target
+from harness.builds.unpacked import drop_edited
 from harness.builds.uv import UvError, uv
 from harness.catalog.rocm import multi_arch
 from harness.catalog.torch_builds import is_pytorch_index
+from harness.domain.cell import pinned_version
 from harness.domain.crew import CREW
 from harness.domain.errors import HostError, StackError
 from harness.domain.execution import Log
@@ -29,12 +32,22 @@ NETWORK_FIX = "Check the network and pip's index, proxy and certificate settings
 Pins = dict[str, str]  # a package's name to its requirement, with hashes where the index gives them
 
 
+def names_of(pins: Pins) -> list[str]:
+    """Such as `torch 2.8.0`."""
+    return [pin.split()[0].replace("===", " ") for pin in pins.values()]
+
+
+def versions_of(pins: Pins) -> dict[str, str]:
+    return {name: pinned_version(pin) for name, pin in sorted(pins.items())}
+
+
 @dataclass(frozen=True)
 class Wheelhouse:
     target: Target
     offline: bool
     log: Log
     afresh: bool = False  # ask the indexes again
+    provided: Mapping[str, str] = field(default_factory=dict)  # the base's torch and what goes with it, by version
 
     def fetch(self, name: str, pins: Pins, index: str | None) -> Callable[[], None]:
         """Start bringing a layer's wheels into the cache, behind those asked for earlier. Returns what waits for them.
@@ -44,6 +57,7 @@ class Wheelhouse:
 
         def download() -> None:
             with patient_lock("downloads"), tempfile.TemporaryDirectory(dir=cache_folder(SCRATCH)) as folder:
+                drop_edited(names_of(pins))
                 self.install(pins, index, "--target", folder)  # uv cannot only download; this adds mere links
 
         crew = CREW.get()
@@ -79,45 +93,83 @@ class Wheelhouse:
     def _file(self, requirements: list[str], index: str | None, flags: tuple[str, ...], alone: bool) -> Path:
         return cache_folder(PINS) / f"{digest(requirements, index, flags, alone, asdict(self.target))}.json"
 
-    def pins(self, requirements: list[str], index: str | None, *flags: str, alone: bool = False) -> Pins:
-        """Resolved once and kept, so that a new release of some dependency does not rebuild every image."""
-        file = self._file(requirements, index, flags, alone)
+    def pins(
+        self,
+        requirements: list[str],
+        index: str | None,
+        *flags: str,
+        alone: bool = False,
+        without: Collection[str] = (),
+    ) -> Pins:
+        """Resolved once and kept, so that a new release of some dependency does not rebuild every image.
+
+        They are resolved again when a folder's wheels of them change. `without` names packages that are there already.
+        """
+        file, folders = (
+            self._file(requirements, index, (*flags, *sorted(without)), alone),
+            sources_for(index, alone).folders,
+        )
+
+        def local(pins: Pins) -> dict[str, str]:
+            return survey(on_offer(folders, pins), versions_of(pins), pins)
+
         with lock(file.stem):
-            if self.afresh or not file.exists():
-                more = "" if flags else " and its dependencies"
-                self.log.step(f"resolving {requirements[0].replace('===', '==')}{more}")
-                pins = self._compile(requirements, index, alone, flags)
-                file.with_suffix(".part").write_text(json.dumps(pins))
-                file.with_suffix(".part").replace(file)
-            return dict(json.loads(file.read_text()))
+            kept, was_local = _read(file), _read(file.with_suffix(".local"))
+            if file.exists() and not self.afresh and local(kept) == was_local:
+                return kept
+            more = "" if flags else " and its dependencies"
+            self.log.step(f"resolving {requirements[0].replace('===', '==')}{more}")
+            offered = {wheel.name for wheel in on_offer(folders, kept)}
+            preferred = [f"{name}=={version}" for name, version in versions_of(kept).items() if name not in offered]
+            pins = self._compile(requirements, index, alone, flags, [] if self.afresh else preferred, without)
+            pins = _by_content(pins, folders, set(" ".join(was_local.values()).split()))
+            for path, content in ((file, pins), (file.with_suffix(".local"), local(pins))):
+                path.with_suffix(".part").write_text(json.dumps(content))
+                path.with_suffix(".part").replace(path)
+            return pins
 
     def _uv(self, command: tuple[str, ...], requirements: list[str], index: str | None, alone: bool = False) -> str:
-        sources, stdin = _sources(index, alone), "\n".join(requirements)
+        sources, stdin = sources_for(index, alone), "\n".join(requirements)
         arguments = ("pip", *command, *POLICY, *self.target.arguments, *sources.arguments)
         try:
             return uv(*arguments, stdin=stdin, sources=sources, offline=self.offline, log=self.log)
         except UvError as error:
             if not re.search(rf"\b{FROM_SOURCE}[\[=`\s][^\n]*(no usable wheels|no binary distribution)", str(error)):
                 raise
-            if index and not _is_trusted(index):
+            if not all(map(_is_trusted, filter(None, (index, *host_sources().of_the_project)))):
                 cause = f"This torch needs the source package `{FROM_SOURCE}`, whose code would run on this host."
-                fix = "If you trust the `index`, name it in PIP_EXTRA_INDEX_URL too; a folder, in PIP_FIND_LINKS."
+                fix = "If you trust the `index`, and those in the project's uv settings, name them in"
+                fix += " PIP_EXTRA_INDEX_URL too; a folder, in PIP_FIND_LINKS."
                 raise HostError(cause, fix) from error
         arguments += ("--no-binary", FROM_SOURCE)
         return uv(*arguments, stdin=stdin, sources=sources, offline=self.offline, log=self.log)
 
-    def _compile(self, requirements: list[str], index: str | None, alone: bool, flags: tuple[str, ...]) -> Pins:
+    def _compile(
+        self,
+        requirements: list[str],
+        index: str | None,
+        alone: bool,
+        flags: tuple[str, ...],
+        preferred: Collection[str],
+        without: Collection[str],
+    ) -> Pins:
         try:
             command = ("compile", "-", "--no-header", "--no-annotate", "--generate-hashes", "--strip-extras", *flags)
             command += ("--refresh",) * (self.afresh and not self.offline and not os.environ.get("UV_OFFLINE"))
-            text = self._uv(command, requirements, index, alone)
+            with tempfile.TemporaryDirectory() as folder:
+                # uv keeps the versions that its output file holds, where they still fit.
+                for flag, lines in (("--output-file", preferred), ("--excludes", without)):
+                    if lines:
+                        (file := Path(folder, f"{flag.strip('-')}.txt")).write_text("\n".join(lines))
+                        command += (flag, str(file))
+                text = self._uv(command, requirements, index, alone)
         except UvError as error:
             cause = f"{error.summary}."
             if self.offline:
                 raise HostError(f"Not in the cache: {cause}", "Run once without --offline.") from error
             # Only an index that knows the package can show that its versions do not fit.
             if "No solution" in str(error) and not re.search(r"not found in the|could not be queried", str(error)):
-                self._refuse_closed_indexes(str(error), _sources(index, alone))
+                self._refuse_closed_indexes(str(error), sources_for(index, alone))
                 raise StackError(cause, "Choose versions that exist and fit together.") from error
             raise HostError(cause, f"Check the names in `packages`. {NETWORK_FIX}") from error
         found = re.findall(r"(?m)^([\w.-]+)==(\S+)(.*)$", text.replace("\\\n", ""))
@@ -137,6 +189,25 @@ class Wheelhouse:
                     raise HostError(f"{error.summary}.", f"Renew its login. {NETWORK_FIX}") from error
 
 
+def _read(file: Path) -> dict[str, str]:
+    return dict(json.loads(file.read_text())) if file.exists() else {}
+
+
+def _by_content(pins: Pins, folders: list[Path], outdated: set[str]) -> Pins:
+    """With the hashes of the wheels in folders, so that environments, images and uv's cache all follow their content.
+
+    uv works out none without the dependencies, and believes those on an index's page.
+    """
+    found: dict[str, set[str]] = {}
+    for wheel in of_versions(on_offer(folders, pins), versions_of(pins)):
+        listed = set(re.findall(r"--hash=sha256:(\w+)", pins[wheel.name])) - outdated
+        found.setdefault(wheel.name, listed).add(wheel.sha256)
+    return pins | {
+        name: " ".join([pins[name].split()[0], *(f"--hash=sha256:{one}" for one in sorted(hashes))])
+        for name, hashes in found.items()
+    }
+
+
 @cache  # a matrix's cells share most of their layers
 def _files(target: Target, offline: bool, requirements: tuple[str, ...], index: str | None) -> str:
     with suppress(UvError, HostError):
@@ -146,10 +217,5 @@ def _files(target: Target, offline: bool, requirements: tuple[str, ...], index: 
 
 
 def _is_trusted(index: str) -> bool:
-    """AMD's, PyTorch's, or one that this host's own settings name. A matrix may come from anyone."""
-    return multi_arch().serves(index) or is_pytorch_index(index) or host_sources().names(index)
-
-
-def _sources(index: str | None, alone: bool = False) -> Sources:
-    sources = host_sources()
-    return sources if index is None else sources.only(index) if alone else sources.also(index)
+    """AMD's, PyTorch's, or one that this host's own settings name. A matrix or a project may come from anyone."""
+    return multi_arch().serves(index) or is_pytorch_index(index) or host_sources(with_project=False).names(index)

@@ -6,9 +6,14 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from harness.builds.wheelhouse import NETWORK_FIX, Pins, Wheelhouse
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from harness.builds.local_wheels import of_versions, on_offer
+from harness.builds.sources import host_sources, sources_for
+from harness.builds.wheelhouse import NETWORK_FIX, Pins, Wheelhouse, versions_of
 from harness.catalog.torch_builds import is_pypi_default, needs_numpy_1, pytorch_index, release_of, variant
-from harness.domain.cell import BUNDLED, NO_TORCH, Cell, Pinned, Stack, pinned_version
+from harness.domain.cell import BUNDLED, FROM_BASE, NO_TORCH, Cell, Pinned, Stack
 from harness.domain.errors import GpumatrixError, HostError
 from harness.domain.versions import parts
 
@@ -31,13 +36,15 @@ class Wheels:
 
     @property
     def versions(self) -> dict[str, str]:
-        return {name: pinned_version(pin) for name, pin in sorted(self.pins.items())}
+        return versions_of(self.pins)
 
 
 def resolve(house: Wheelhouse, cell: Cell) -> Wheels:
     pinned, place = cell.pinned or Pinned(), house.target.platform
     if layers := pinned.wheels.get(place):
-        return Wheels({name: dict(pins) for name, pins in layers.items()}, _index(house, cell))
+        wheels = Wheels({name: dict(pins) for name, pins in layers.items()}, _index(house, cell))
+        _refuse_other_files(house, wheels)
+        return wheels
     if pinned.is_required:
         raise HostError(f"The lock has no wheels for {place}.", "Run `gpumatrix lock` here, with this runner.")
     if pinned.wheels:
@@ -46,8 +53,18 @@ def resolve(house: Wheelhouse, cell: Cell) -> Wheels:
     return _as_they_were(house, wheels, pinned.versions) if pinned.versions else wheels
 
 
+def _refuse_other_files(house: Wheelhouse, locked: Wheels) -> None:
+    """The cache would serve the locked file, and the one in the folder would seem to have been tested."""
+    for wheel in of_versions(on_offer(sources_for(locked.index).folders, locked.pins), locked.versions):
+        if wheel.suits(house.target) and wheel.sha256 not in locked.pins[wheel.name]:
+            raise HostError(
+                f"Hash mismatch: {wheel.path} is not the file that the lock pins.",
+                "If you rebuilt it, run `gpumatrix lock --upgrade`.",
+            )
+
+
 def with_hashes(house: Wheelhouse, wheels: Wheels) -> dict[str, Pins]:
-    """The layers. A folder of wheels lists no hashes, but uv works them out for a pylock.toml."""
+    """The layers. Some indexes list no hashes, but uv works them out for a pylock.toml."""
     bare = {name: pin for name, pin in wheels.pins.items() if "--hash=" not in pin}
     for package in tomllib.loads(house.files(bare, wheels.index) if bare else "").get("packages", []):
         hashes = {file.get("hashes", {}).get("sha256") for file in package.get("wheels", [])}
@@ -58,7 +75,7 @@ def with_hashes(house: Wheelhouse, wheels: Wheels) -> dict[str, Pins]:
 def _index(house: Wheelhouse, cell: Cell) -> str | None:
     """A lock names no place, so that each host may use its own mirror."""
     stack = cell.stack
-    if cell.settings.index or stack.torch == NO_TORCH or stack.toolkit == "musa":
+    if cell.settings.index or stack.torch in (NO_TORCH, FROM_BASE) or stack.toolkit == "musa":
         return cell.settings.index
     return _torch(house, stack, None)[1]
 
@@ -84,6 +101,8 @@ def _resolve(house: Wheelhouse, cell: Cell) -> Wheels:
         # The base's torch, and the NumPy that it was built for, must not be shadowed.
         kept = {name: pin for name, pin in pins.items() if not re.match(r"(torch|numpy|triton)$|nvidia-|cuda-", name)}
         return Wheels({"packages": kept}, cell.settings.index)
+    if stack.torch == FROM_BASE:
+        return Wheels({"packages": _beside_the_bases_torch(house, packages, cell.settings.index)}, cell.settings.index)
 
     torch, index = _torch(house, stack, cell.settings.index)
     core = [torch.split()[0], "numpy<2" if needs_numpy_1(stack.torch) else "numpy", *WORKLOAD]
@@ -105,6 +124,16 @@ def _resolve(house: Wheelhouse, cell: Cell) -> Wheels:
         "packages": {name: pin for name, pin in pins.items() if name not in shared},
     }
     return Wheels({name: layer for name, layer in layers.items() if layer}, index)
+
+
+def _beside_the_bases_torch(house: Wheelhouse, packages: list[str], index: str | None) -> Pins:
+    """What was built with that torch, such as its torchvision, stays too, unless `packages` wants another version."""
+    kept = dict(house.provided)
+    for wanted in map(Requirement, packages):
+        name = canonicalize_name(wanted.name)
+        if name in kept and not wanted.specifier.contains(kept[name], prereleases=True):
+            del kept[name]
+    return house.pins([*WORKLOAD, "numpy", *packages], index, without=kept)
 
 
 def first_on_offer(house: Wheelhouse, stacks: Sequence[Stack], own_index: str | None) -> tuple[Stack | None, str]:
@@ -130,15 +159,17 @@ def _places(house: Wheelhouse, stack: Stack, own_index: str | None) -> list[tupl
     loose = f"torch=={stack.torch}.*" if short else f"torch=={stack.torch}"
     labelled = [] if short else [f"torch==={stack.torch}+{variant(stack)}"]
     system = sys.platform if house.target.interpreter else "linux"
-    places: list[tuple[str, str | None]]
+    sources, places = host_sources(), list[tuple[str, str | None]]()
     if own_index:
         places = [(requirement, own_index) for requirement in (*labelled, loose)]
     elif is_pypi_default(stack, system, house.target.machine):
-        places = [(loose if short else f"torch==={stack.torch}", None)]  # == would also take a +cpu build
+        plain = loose if short else f"torch==={stack.torch}"  # == would also take a +cpu build
+        places = [(r, index) for index in sources.for_torch for r in (*labelled, plain)] + [(plain, None)]
     else:
-        places = [(r, None) for r in labelled] + [(r, pytorch_index(stack)) for r in labelled or [loose]]
-    # A place that has answered before goes first, so that a second run asks nobody.
-    return sorted(places, key=lambda place: not house.has_answered(*place))
+        places = [(r, index) for index in (*sources.for_torch, None) for r in labelled]
+        places += [] if sources.forbids_indexes and places else [(r, pytorch_index(stack)) for r in labelled or [loose]]
+    # A place that has answered before goes first, so that a second run asks nobody; but not before uv's settings.
+    return sorted(places, key=lambda place: (place[1] not in sources.for_torch, not house.has_answered(*place)))
 
 
 def _torch(house: Wheelhouse, stack: Stack, own_index: str | None) -> tuple[str, str | None]:

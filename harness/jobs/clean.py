@@ -22,6 +22,7 @@ from harness.domain.errors import HostError
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.matrix.load import load
+from harness.runners import made
 from harness.runners.docker.cleanup import clean_engine
 from harness.runners.docker.engine import Engine
 from harness.runners.docker.hosts import reach_hosts
@@ -41,7 +42,7 @@ def clean(
         return [f"{item} on {name}" for name, one in engines.items() for item in clean_engine(one, dry_run)]
     with cache_if_idle() as is_idle:
         if is_idle or dry_run:
-            return _clean_here(dry_run, progress) + _clean_cache(downloads, dry_run)
+            return _clean_here(dry_run, progress) + _clean_cache(downloads, dry_run, progress)
     raise HostError(
         "Another gpumatrix command is using the cache, so nothing was removed.", "Run it again when that ends."
     )
@@ -56,21 +57,31 @@ def _clean_here(dry_run: bool, progress: Progress) -> list[str]:
     return list(clean_engine(engine, dry_run))
 
 
-def _clean_cache(downloads: bool, dry_run: bool) -> list[str]:
-    removed = []
-    for name in (
-        ENVIRONMENTS,
-        SCRATCH,
-        TOKENS,
-        SITES,
-        *((WHEELS, BYTECODE, PINS, WEIGHTS, MODELS) if downloads else ()),
-    ):
+def _clean_cache(downloads: bool, dry_run: bool, progress: Progress) -> list[str]:
+    removed = _clean_environments(dry_run, progress)
+    for name in (SCRATCH, TOKENS, SITES, *((WHEELS, BYTECODE, PINS, WEIGHTS, MODELS) if downloads else ())):
         folder = cache_root() / name
         if (folder / OURS).exists() and len(list(folder.iterdir())) > 1:
             removed.append(f"folder {folder}")
             if not dry_run:
                 _remove(folder)
     return removed
+
+
+def _clean_environments(dry_run: bool, progress: Progress) -> list[str]:
+    folder = cache_root() / ENVIRONMENTS
+    every = sorted(path for path in folder.iterdir() if path.name != OURS) if (folder / OURS).exists() else []
+    kept = [path for path in every if made.holds_others_work(path)]
+    for path in kept:
+        progress.say(f"The environment {path} has been changed, so it stays. If you are done with it, delete it.")
+    ours = [path for path in every if path not in kept]
+    for path in () if dry_run else ours:
+        made.remove(path)
+    if kept or not ours:
+        return [f"folder {path}" for path in ours]
+    if not dry_run:
+        _remove(folder)
+    return [f"folder {folder}"]
 
 
 def _remove(folder: Path) -> None:

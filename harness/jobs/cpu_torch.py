@@ -20,7 +20,7 @@ from harness.domain.progress import Progress
 class FetchableTorch:
     """An older release is never chosen without saying why, and the next run asks for the newest again."""
 
-    target_of: Callable[[Cell, Log], Target]
+    target_of: Callable[[Cell, Log], Target | None]
     options: Options
     progress: Progress
     chosen: dict[tuple[object, ...], str | None] = field(default_factory=dict)
@@ -42,7 +42,8 @@ class FetchableTorch:
     def _ask(self, cell: Cell) -> str | None:
         self.progress.starting("CPU")
         try:
-            target = self.target_of(cell, Log(self.progress))
+            if not (target := self.target_of(cell, Log(self.progress))):
+                return None
             versions = [one for release in releases() for one in release.versions if target.python in pythons_of(one)]
             stacks = [replace(cell.stack, torch=version) for version in reversed(versions)]
             self.progress.doing("looking for the newest torch that can be fetched")

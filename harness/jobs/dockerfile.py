@@ -11,7 +11,7 @@ from harness.builds.in_use import using_cache
 from harness.builds.recipe import LINKED, Recipe, make_recipe
 from harness.builds.target import Target
 from harness.builds.wheelhouse import Wheelhouse
-from harness.domain.cell import FROM_BASE, Cell
+from harness.domain.cell import FROM_BASE, NO_TORCH, Cell
 from harness.domain.credentials import known_secrets, without_credentials
 from harness.domain.errors import GpumatrixError, HostError, InputError, StackError
 from harness.domain.execution import Log
@@ -22,6 +22,7 @@ from harness.jobs.plan import make_plan
 from harness.jobs.running.admission import refuse_unsupported
 from harness.runners.docker.bases import Bases, by_digest, default_base
 from harness.runners.docker.engine import Engine
+from harness.runners.runner import replacement
 
 
 @using_cache()
@@ -35,7 +36,9 @@ def export_dockerfiles(options: Options, *, progress: Progress | None = None) ->
     images: dict[tuple[object, ...], Cell] = {}
     for cell in plan.cells:
         forecast = plan.forecast(cell)
-        if forecast.prediction == "incompatible" and not options.force:
+        if cell.unmade:
+            progress.say(f"{cell.id} is left out: {cell.unmade.cause} {cell.unmade.fix}")
+        elif forecast.prediction == "incompatible" and not options.force:
             progress.say(f"{cell.id} is incompatible: {forecast.finding.cause} {forecast.fix}")
         else:
             images.setdefault(cell.image_key, cell)
@@ -62,10 +65,11 @@ def export_dockerfiles(options: Options, *, progress: Progress | None = None) ->
     return list(folders.values())
 
 
-def _target(bases: Bases | None, cell: Cell, log: Log) -> Target:
+def _target(bases: Bases | None, cell: Cell, log: Log) -> Target | None:
     with suppress(HostError):
         if bases:
-            return bases.for_cell(cell, log)[1].target
+            cell, base = bases.for_cell(cell, log)
+            return None if cell.stack.torch == FROM_BASE else base.target
     return Target(cell.stack.python)
 
 
@@ -74,7 +78,9 @@ def _recipe(cell: Cell, compiler: bool, bases: Bases | None, offline: bool, log:
     if bases:
         try:
             cell, base = bases.for_cell(cell, log)
-            wheelhouse = Wheelhouse(base.target, offline, log)
+            wheelhouse = base.wheelhouse(offline, log)
+            if replaced := base.replaced_torch(cell):
+                log.remark(replacement(replaced, cell).cause)
             return make_recipe(cell, base.name, compiler, wheelhouse, base.lacks_python, base.system)
         except HostError as error:
             if not any(error is failure for failure in bases.failures.values()):
@@ -83,6 +89,8 @@ def _recipe(cell: Cell, compiler: bool, bases: Bases | None, offline: bool, log:
     name = by_digest(cell) or cell.settings.base or default_base(cell)
     if cell.stack.python == FROM_BASE:
         raise InputError(f"No engine can tell which Python {name} has.", "Name it with --python.")
+    if cell.settings.base and cell.stack.torch not in (FROM_BASE, NO_TORCH) and cell.stack.toolkit != "musa":
+        log.remark(f"No engine can tell whether {name} has a torch. If it has, torch {cell.stack.torch} replaces it.")
     return make_recipe(
         cell, name, compiler, Wheelhouse(Target(cell.stack.python), offline, log), bool(cell.settings.base)
     )

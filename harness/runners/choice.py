@@ -58,7 +58,7 @@ class Runners:
             self._announce("Runner: docker. An engine answers, and a base image is at hand.", log)
         return self._docker
 
-    def target(self, cell: Cell, log: Log) -> Target:
+    def target(self, cell: Cell, log: Log) -> Target | None:
         runner = self.choose(cell, log)
         return runner.target(runner.accept(cell, log), log)
 

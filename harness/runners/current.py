@@ -40,7 +40,9 @@ class CurrentRunner(OnHost):
         missing = [name for name in (*(MODEL_MODULES if has_torch else ()), *MODULES) if not util.find_spec(name)]
         if missing or not installed:
             wanted = " ".join(missing or ["torch"]).replace("_", "-")
-            raise HostError(f"This interpreter lacks {wanted}.", f"Run `pip install {wanted}`, or use --runner venv.")
+            fix = "Install gpumatrix in the environment that you want to test, and run it from there;"
+            fix += f" or add them here with `{sys.executable} -m pip install {wanted}`; or use --runner venv."
+            raise HostError(f"This interpreter lacks {wanted}. It is gpumatrix's own, {sys.executable}.", fix)
         stack = cell.stack
         # MUSA, and a cuDNN that no wheel brought, are left to the run: only the loaded library can tell.
         versions = {name: stack.versions.get(name) for name in ("python", "torch", *WHEEL_TOOLKITS)}
@@ -74,6 +76,10 @@ class CurrentRunner(OnHost):
         site = Path(torch.origin).parents[1] if torch and torch.origin else None
         self.require_prerequisites(environment, cell, site, ["torch"])  # the others are no part of the cell
         return environment
+
+    def altered(self, cell: Cell, log: Log) -> Environment | None:
+        """`prepare` takes it as it is."""
+        return None
 
     def find(self, environment_id: str, image: str | None) -> Environment | str:
         now = self._as_it_is()

@@ -12,6 +12,7 @@ from harness.domain.cell import BaseImage, Cell, Pinned
 from harness.domain.execution import Execution, Log
 from harness.domain.host import Card
 from harness.domain.progress import Progress
+from harness.domain.result import Finding
 from harness.runners.launch import Launch
 
 
@@ -29,6 +30,14 @@ class Environment:
     dockerfile: str | None = None  # then, the one that it was built from
     local_wheels: Mapping[str, str] = field(default_factory=dict)  # as a result has them
     replaced_torch: str | None = None  # the base image's own
+
+
+def replacement(base_torch: str, cell: Cell) -> Finding:
+    """So that nobody takes the result for one of the base's own torch."""
+    return Finding(
+        cause=f"The base image's own torch {base_torch} was replaced by torch {cell.stack.torch}.",
+        fix="To test the base's, name no `torch`, and no other toolkit than its own. With a lock, then use --upgrade.",
+    )
 
 
 @dataclass(frozen=True)
@@ -74,10 +83,10 @@ class Runner(Protocol):
     name: str
 
     def accept(self, cell: Cell, log: Log) -> Cell:
-        """The cell as it will run, with a default Python replaced by the one at hand. Raises if it cannot run here."""
+        """The cell as it will run, with the Python and torch at hand if it named none. Raises if it cannot run here."""
 
-    def target(self, cell: Cell, log: Log) -> Target:
-        """What the wheels of a cell that was accepted must suit."""
+    def target(self, cell: Cell, log: Log) -> Target | None:
+        """What the torch of a cell that was accepted must suit. None: it gets its base's, and none is fetched."""
 
     def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
         """What a build would be made of. `afresh`: of the newest releases, not of those chosen before."""
@@ -88,6 +97,9 @@ class Runner(Protocol):
         """Unless it is in use."""
 
     def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment: ...
+
+    def altered(self, cell: Cell, log: Log) -> Environment | None:
+        """The cell's environment as the user has changed it, if they have. No check may run there."""
 
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution: ...
 

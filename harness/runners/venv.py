@@ -1,22 +1,22 @@
 """The `venv` runner: a uv environment per stack, for machines without an engine."""
 
 import os
-import shutil
 import sys
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from harness.builds.cache import ENVIRONMENTS, cache_folder, digest, lock
+from harness.builds.local_wheels import used_by
 from harness.builds.sources import Sources, host_sources
-from harness.builds.space import names_of, wheel_needs
+from harness.builds.space import wheel_needs
 from harness.builds.target import Target
 from harness.builds.uv import THIS_PYTHON, UvError, find_python, uv
-from harness.builds.wheelhouse import Wheelhouse
+from harness.builds.wheelhouse import Wheelhouse, names_of
 from harness.builds.wheels import Wheels, resolve, with_hashes
 from harness.domain.cell import Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import Execution, Log
+from harness.runners import made
 from harness.runners.launch import Launch
 from harness.runners.local import refuse_settings
 from harness.runners.on_host import OnHost, disturbed
@@ -26,21 +26,22 @@ FOREIGN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")  # these would let the hos
 PYTHON = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
 
 
-def _packages(folder: Path) -> str:
-    """`exec -- pip install` could change them."""
-    found = [*folder.glob("lib/python*/site-packages/*.dist-info"), *folder.glob("Lib/site-packages/*.dist-info")]
-    return digest(sorted(path.name for path in found))
+def _place(name: str) -> Path:
+    """The stack's environment, or where to make it: never over one that holds somebody's work."""
+    return next(
+        folder
+        for folder in made.places_for(name)
+        if not made.holds_others_work(folder) or ((folder / PYTHON).exists() and not made.is_altered(folder))
+    )
 
 
-def _remove(folder: Path) -> None:
-    with suppress(OSError):  # first, so that half an environment never counts as one
-        (folder / "complete").unlink()
-    shutil.rmtree(folder, ignore_errors=True)
+def _is_usable(folder: Path) -> bool:
+    return made.is_complete(folder) and (folder / PYTHON).exists()
 
 
 def _made_at(environment: Environment) -> int:
     try:
-        return (Path(environment.python).parents[1] / "complete").stat().st_mtime_ns
+        return (Path(environment.python).parents[1] / made.COMPLETE).stat().st_mtime_ns
     except OSError:
         raise disturbed(f"its environment {environment.id} is gone") from None
 
@@ -79,44 +80,53 @@ class VenvRunner(OnHost):
     def footprint(self, cell: Cell, compiler: bool, log: Log) -> Footprint:
         """An environment is links into the cache."""
         name, wheelhouse, wheels = self._resolved(cell, log)
-        is_made = isinstance(self.find(name, None), Environment)
-        return Footprint(
-            [name], names_of(wheels.pins), [] if is_made else wheel_needs(wheelhouse, wheels.pins, wheels.index)[1]
-        )
+        needs = [] if _is_usable(_place(name)) else wheel_needs(wheelhouse, wheels.pins, wheels.index)[1]
+        return Footprint([name], names_of(wheels.pins), needs)
 
     def drop(self, part: str) -> None:
         with lock(part):
-            _remove(cache_folder(ENVIRONMENTS) / part)
+            for folder in cache_folder(ENVIRONMENTS).glob(f"{part}*"):
+                if not made.holds_others_work(folder):
+                    made.remove(folder)
 
     def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
         name, fetcher, wheels = self._resolved(cell, log)
-        version, interpreter = cell.stack.python, str(fetcher.target.interpreter)
-        folder = cache_folder(ENVIRONMENTS) / name
-        python = str(folder / PYTHON)
+        local = used_by(cell, wheels.versions, wheels.index)
         with lock(name):
-            if isinstance(self.find(name, None), Environment):
-                log.write(f"==> environment {name} is up to date\n")
+            if _is_usable(folder := _place(name)):
+                log.write(f"==> environment {folder.name} is up to date\n")
             else:
-                for wait in [fetcher.fetch(layer, pins, wheels.index) for layer, pins in wheels.layers.items()]:
-                    wait()
-                log.step("making the environment")
-                _remove(folder)
-                try:
-                    self._uv(log, "venv", "--python", interpreter, str(folder))
-                except UvError as error:
-                    raise HostError(f"Could not make an environment: {error.summary}.", "Check the disk.") from error
-                wheelhouse = Wheelhouse(Target.on_host(version, python), self.offline, log)
-                wheelhouse.install(wheels.pins, wheels.index, "--compile-bytecode")
-                (folder / "complete").write_text(_packages(folder))
-        environment = Environment(name, python, packages=wheels.versions)
+                if folder.name != name:
+                    first = cache_folder(ENVIRONMENTS) / name
+                    log.remark(f"The environment {first} has been changed. It stays, and a new one is made beside it.")
+                self._make(folder, fetcher, wheels, log)
+        environment = Environment(folder.name, str(folder / PYTHON), packages=wheels.versions, local_wheels=local)
         self.require_prerequisites(environment, cell, next(folder.glob("lib/python*/site-packages"), None))
         return environment
 
+    def _make(self, folder: Path, fetcher: Wheelhouse, wheels: Wheels, log: Log) -> None:
+        for wait in [fetcher.fetch(layer, pins, wheels.index) for layer, pins in wheels.layers.items()]:
+            wait()
+        log.step("making the environment")
+        cache_folder(ENVIRONMENTS)
+        made.remove(folder)
+        try:
+            self._uv(log, "venv", "--python", str(fetcher.target.interpreter), str(folder))
+        except UvError as error:
+            raise HostError(f"Could not make an environment: {error.summary}.", "Check the disk.") from error
+        wheelhouse = Wheelhouse(Target.on_host(fetcher.target.python, str(folder / PYTHON)), self.offline, log)
+        wheelhouse.install(wheels.pins, wheels.index, "--compile-bytecode")
+        made.seal(folder)
+
+    def altered(self, cell: Cell, log: Log) -> Environment | None:
+        folders = [folder for folder in made.altered_ones(self._resolved(cell, log)[0]) if _is_usable(folder)]
+        return Environment(folders[-1].name, str(folders[-1] / PYTHON)) if folders else None
+
     def find(self, environment_id: str, image: str | None) -> Environment | str:
         folder = cache_folder(ENVIRONMENTS) / Path(environment_id).name
-        if not (folder / "complete").is_file() or not (folder / PYTHON).exists():
+        if not _is_usable(folder):
             return f"its environment {environment_id} is gone"
-        if (folder / "complete").read_text() != _packages(folder):
+        if made.is_altered(folder):
             return f"the packages in its environment {environment_id} have changed"
         return Environment(environment_id, str(folder / PYTHON))
 

@@ -15,9 +15,12 @@ from harness.builds.cache import PINS, SCRATCH, cache_folder, digest
 from harness.builds.prerequisites import UNKNOWN, System
 from harness.builds.recipe import checked_image_name, images_folder
 from harness.builds.target import Target
+from harness.builds.wheelhouse import Wheelhouse
 from harness.domain.cell import FROM_BASE, BaseImage, Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import Log
+from harness.runners.docker import base_torch
+from harness.runners.docker.base_torch import BaseTorch
 from harness.runners.docker.engine import Engine, engine_error, transferred, trouble
 from harness.runners.docker.images import ensure_interpreter
 from harness.runners.local import run_logged
@@ -55,10 +58,17 @@ class Base:
     lacks_python: bool = False
     digest: str | None = None
     system: System = UNKNOWN
+    torch: BaseTorch | None = None
 
     @property
     def image(self) -> BaseImage:
         return BaseImage(self.id, self.digest)
+
+    def wheelhouse(self, offline: bool, log: Log, afresh: bool = False) -> Wheelhouse:
+        return Wheelhouse(self.target, offline, log, afresh, self.torch.packages if self.torch else {})
+
+    def replaced_torch(self, cell: Cell) -> str | None:
+        return self.torch.replaced_in(cell) if self.torch else None
 
 
 @dataclass
@@ -68,24 +78,24 @@ class Bases:
     failures: dict[str, HostError] = field(default_factory=dict)  # so that each cell does not wait for the same one
 
     def for_cell(self, cell: Cell, log: Log) -> tuple[Cell, Base]:
-        """The base, and the cell with the base's Python if it named none."""
+        """The base, and the cell with the base's Python and torch if it named none."""
         with trouble("Could not get the base image"):
             name = self._pinned(cell, log) or self._unpinned(cell, log)
             image = self.engine.client.images.get(name)
             places = {_repository(place): place.split("@")[1] for place in image.attrs.get("RepoDigests") or ()}
             image_id, own = str(image.id), places.get(_repository(name)) if name != BOOTSTRAPPED else None
-            target, system = self._probe(image_id, cell.stack.python)
+            target, system, torch = self._probe(image_id, cell.stack.python)
             lacks_python = target is None
             if lacks_python:
                 tag = ensure_interpreter(self.engine, name, image_id, self.offline, log)
-                target, system = self._probe(str(self.engine.client.images.get(tag).id), cell.stack.python)
+                target, system, torch = self._probe(str(self.engine.client.images.get(tag).id), cell.stack.python)
         if target is None:
             raise HostError(
                 f"The base image {name} has no Python 3 built on glibc that an ordinary user may run.",
                 "Use one such as python:3.11-slim; torch's wheels do not run on Alpine.",
             )
-        base = Base(name, image_id, target, lacks_python, own, system)
-        python = base.target.python
+        base = Base(name, image_id, target, lacks_python, own, system, torch)
+        python, cell = base.target.python, torch.kept_by(cell) if torch else cell
         if cell.stack.python in (python, FROM_BASE):
             return cell, base
         if cell.python_is_default:
@@ -192,10 +202,11 @@ class Bases:
         if not self.engine.image(BOOTSTRAPPED):
             raise engine_error("Could not import the base image", str(answer))
 
-    def _probe(self, image_id: str, python: str) -> tuple[Target | None, System]:
+    def _probe(self, image_id: str, python: str) -> tuple[Target | None, System, BaseTorch | None]:
         """One container for each image. Its answer is kept."""
         # The same choice of interpreter as in the Dockerfile.
         script = f'python=$(command -v python{python} || command -v python3 || command -v python)\n"$python" -c "$0"\n'
+        script += f'"$python" -c {shlex.quote(base_torch.QUESTION)} 2>/dev/null\n'
         script += System.question(python)
         file = cache_folder(PINS) / f"{digest(image_id, script)}.txt"
         answer = file.read_text(encoding="utf-8") if file.exists() else ""
@@ -208,4 +219,5 @@ class Bases:
             part.write_text(answer, encoding="utf-8")
             part.replace(file)
         found = TARGET.search(answer)
-        return Target(*found.groups()) if found else None, System.from_answer(answer, python)
+        target = Target(*found.groups()) if found else None
+        return target, System.from_answer(answer, python), BaseTorch.from_answer(answer)

@@ -14,7 +14,9 @@ from docker.models.images import Image
 from pydantic import BaseModel
 
 from harness.builds.cache import digest
+from harness.builds.local_wheels import named_packages, on_offer
 from harness.builds.recipe import PYTHON
+from harness.builds.sources import sources_for
 from harness.domain.cell import BaseImage, Cell
 from harness.domain.credentials import without_credentials
 from harness.domain.errors import HostError
@@ -38,13 +40,21 @@ class Contents(BaseModel):
     dockerfile: str | None
     base_id: str | None
     base_digest: str | None
+    local_wheels: dict[str, str] = {}
+    replaced_torch: str | None = None
 
 
 def recipe_key(cell: Cell, compiler: bool, machine: str) -> str:
-    """From what was asked for, so that neither a base image nor an index is needed to know it."""
+    """From what was asked for, so that neither a base image nor an index is needed to know it.
+
+    A wheel that `packages` takes from a folder counts by its content.
+    """
     pinned = [asdict(cell.pinned)[part] for part in ("wheels", "versions", "base")] if cell.pinned else []
     asked = without_credentials(json.dumps(cell.image_key[1:]), [])
-    return f"{cell.stack.id}-{digest(RECIPES, asked, compiler, machine, list(filter(None, pinned)))[:12]}"
+    is_open = named_packages(cell) and not any(pinned[:1])  # a lock has their hashes
+    local = on_offer(sources_for(cell.settings.index).folders, named_packages(cell)) if is_open else []
+    more = [*filter(None, (*pinned, sorted({wheel.sha256 for wheel in local}), cell.may_keep_base_torch))]
+    return f"{cell.stack.id}-{digest(RECIPES, asked, compiler, machine, more)[:12]}"
 
 
 def _follow(events: Iterable[dict[str, Any]], doing: str, log: Log) -> str:
@@ -123,7 +133,8 @@ class Registry:
             held = Contents.model_validate_json(image.labels.get(CONTENTS_LABEL, ""))
             if held.recipe == recipe:
                 base = BaseImage(held.base_id, held.base_digest) if held.base_id else None
-                return Environment(str(image.id), PYTHON, tag, held.packages, base, recipe, reference, held.dockerfile)
+                told = (held.dockerfile, held.local_wheels, held.replaced_torch)
+                return Environment(str(image.id), PYTHON, tag, held.packages, base, recipe, reference, *told)
         raise HostError(f"{reference} is not what `push` made of {recipe}.", "Push it again, or leave out --registry.")
 
     def push(self, image_id: str, contents: Contents, labels: Mapping[str, str], log: Log) -> str:

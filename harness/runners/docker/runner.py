@@ -15,13 +15,14 @@ from docker.errors import NotFound
 from docker.models.containers import Container
 from docker.types import Mount
 
+from harness.builds.local_wheels import changed_since, used_by
 from harness.builds.recipe import PYTHON, Recipe, make_recipe
-from harness.builds.space import layer_need, names_of, wheel_needs
+from harness.builds.space import layer_need, wheel_needs
 from harness.builds.target import Target
 from harness.builds.weights import SHA256
-from harness.builds.wheelhouse import Wheelhouse
+from harness.builds.wheelhouse import names_of
 from harness.builds.wheels import resolve, with_hashes
-from harness.domain.cell import Cell, Pinned
+from harness.domain.cell import FROM_BASE, Cell, Pinned
 from harness.domain.errors import HostError
 from harness.domain.execution import EVENTS_LIMIT_BYTES, Execution, Log
 from harness.domain.host import Card, PassThrough
@@ -63,8 +64,9 @@ class DockerRunner:
         is_pullable = self.registry and any(self._pullable(cell, compiler, log) for compiler in (False, True))
         return cell if is_pullable else self.bases.for_cell(cell, log)[0]  # a pull needs no base
 
-    def target(self, cell: Cell, log: Log) -> Target:
-        return self.bases.for_cell(cell, log)[1].target
+    def target(self, cell: Cell, log: Log) -> Target | None:
+        cell, base = self.bases.for_cell(cell, log)
+        return None if cell.stack.torch == FROM_BASE else base.target
 
     def _pullable(self, cell: Cell, compiler: bool, log: Log) -> str | None:
         key = recipe_key(cell, compiler, self.engine.machine)
@@ -72,14 +74,14 @@ class DockerRunner:
 
     def _recipe(self, cell: Cell, compiler: bool, log: Log) -> tuple[Recipe, Base]:
         base = self.bases.for_cell(replace(cell, python_is_default=False), log)[1]  # `accept` has settled that
-        wheelhouse = Wheelhouse(base.target, self.offline, log)
+        wheelhouse = base.wheelhouse(self.offline, log)
         return make_recipe(cell, base.name, compiler, wheelhouse, base.lacks_python, base.system), base
 
     def pin(self, cell: Cell, afresh: bool, log: Log) -> Pinned:
         if afresh:
             self.bases.renew(cell, log)
         base = self.bases.for_cell(cell, log)[1]
-        wheelhouse = Wheelhouse(base.target, self.offline, log, afresh)
+        wheelhouse = base.wheelhouse(self.offline, log, afresh)
         layers = with_hashes(wheelhouse, resolve(wheelhouse, cell))
         return Pinned({base.target.platform: layers}, base=self.bases.to_lock(base))
 
@@ -103,14 +105,28 @@ class DockerRunner:
 
     def prepare(self, cell: Cell, compiler: bool, log: Log) -> Environment:
         if self.registry and (key := self._pullable(cell, compiler, log)):
-            return self.registry.pull(key, log)
-        if self.registry:
+            pulled = self.registry.pull(key, log)
+            # Its tag follows the wheels that `packages` names, and only its label tells of the others.
+            if not (changed := changed_since(pulled.local_wheels, pulled.packages, cell)):
+                return pulled
+            log.remark(
+                f"The registry's image of {cell.stack.id} lacks this host's {min(changed)}, so it is built here."
+            )
+            cell = self.bases.for_cell(cell, log)[0]
+        elif self.registry:
             log.remark(f"{self.registry.repository} has no such image of {cell.stack.id}, so it is built here.")
         recipe, base = self._recipe(cell, compiler, log)
+        local, replaced = used_by(cell, recipe.packages, recipe.index), base.replaced_torch(cell)
         with trouble("The engine failed during the build"):
             tag = ensure_image(self.engine, recipe, base.name, base.id, cell.stack.id, self.offline, log)
             image_id, key = str(self.engine.client.images.get(tag).id), recipe_key(cell, compiler, self.engine.machine)
-        return Environment(image_id, PYTHON, tag, recipe.packages, base.image, key)
+        return Environment(
+            image_id, PYTHON, tag, recipe.packages, base.image, key, local_wheels=local, replaced_torch=replaced
+        )
+
+    def altered(self, cell: Cell, log: Log) -> Environment | None:
+        """A container's changes are thrown away."""
+        return None
 
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
         options = self._on_cards(environment, launch.cell, launch.cards or [Card("cpu", "cpu")], WORKLOAD_ENV)
