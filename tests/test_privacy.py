@@ -12,10 +12,11 @@ from indexes import RUNNERS, serving
 from support import ROOT, cells_of, expand, gpumatrix, invented, write
 
 import harness
-from harness.domain.credentials import public_env
+from harness.domain.credentials import holds_credential
 from harness.jobs.running.baseline import _settings
 from harness.jobs.running.record import stored_settings
 from harness.jobs.running.reproduce import options_of
+from harness.results.marks import sealed
 from harness.results.privacy import Scrubber, unmasked
 
 TOKEN = "hf_" + "aB3" * 12
@@ -125,30 +126,22 @@ def test_a_user_whose_name_is_a_word_spoils_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["SSHPASS", "TOKEN1", "API_KEYS", "REGISTRY_CREDS", "DB_PW", "JWT", "GITHUB_OAUTH"])
-def test_other_names_of_credentials(name):
-    assert public_env({name: "1", "OLDPWD": "1"}) == {name: "***", "OLDPWD": "1"}
-
-
-def test_a_variable_is_a_credential_by_its_name_or_its_value():
-    secret = dict.fromkeys(["HF_TOKEN", "PGPASSWORD", "DB_PASS", "MYSQL_PWD", "wandb_api_key", "SENTRY_DSN"], "1") | {
-        "A": TOKEN
-    }
-    plain = dict.fromkeys(["TOKENIZERS_PARALLELISM", "MAX_TOKENS", "PWD", "PATH", "KEYBOARD", "BYPASS"], "1")
-    assert public_env(secret | plain) == dict.fromkeys(secret, "***") | plain
+def test_names_of_credentials(name):
+    assert holds_credential(name, "1") and not holds_credential("OLDPWD", "1")
 
 
 def test_this_host_can_still_go_back_to_hidden_settings_and_another_says_that_it_cannot(
     scrubber, monkeypatch, tmp_path
 ):
     (then,), (now,) = expand(MATRIX), expand("devices: cpu\nenv: {API_KEY: another}")
-    result = invented("pass", settings=stored_settings(then))
+    result = invented("pass", settings=stored_settings(then), seals=sealed(then.settings.env))
     assert not re.search("acme|wilhelmina|hunter|word-of", result.model_dump_json())
     back = _settings(result, now)
     assert (back.base, back.setup, back.env["DATA"]) == (then.settings.base, then.settings.setup, "/data/wilhelmina/x")
     assert (
         back.env["API_KEY"] == "another" and unmasked(result.settings.index) == "https://***@wheels.acme.example/simple"
     )
-    reproduce = scrubber.text(f"gpumatrix run --base-image {then.settings.base}")
+    reproduce = scrubber.setting(f"gpumatrix run --base-image {then.settings.base}")
     assert "acme" not in reproduce and options_of(reproduce).base_image == then.settings.base
     monkeypatch.setenv("GPUMATRIX_CACHE", str(tmp_path / "another"))
     with pytest.raises(harness.GpumatrixError, match="`base` is hidden"):
@@ -161,20 +154,20 @@ def test_a_real_run_stores_nothing_private_and_its_cell_still_gets_the_secret(ru
     secret, seen = "s3cr3t-" + "value", []
     stand_ins.wheel("index", "pace", "1.0", {"pace.py": ""})
     check = "import os\ndef test_it():\n    assert len(os.environ['MY_TOKEN']) == 12\n    {}".format
-    write("test_mine.py", check("assert not [os.environ[name] for name in ('MY_TOKEN', 'WHERE')]"))
+    write("test_mine.py", check("assert not [os.environ[name] for name in ('MY_TOKEN', 'DB', 'WHERE')]"))
     monkeypatch.setenv("LOGNAME", "wilhelmina")
     real = docker.models.containers.ContainerCollection.create
     spy = lambda *given, **options: seen.append(str((given[1:], options))) or real(*given, **options)  # noqa: E731
     monkeypatch.setattr(docker.models.containers.ContainerCollection, "create", spy)
     with serving(Path("index").absolute()) as address:
         index = address.replace("://", "://me:word-of-pass@")
-        env = f"{{MY_TOKEN: {secret}, WHERE: {Path.home()}/wilhelmina}}"
+        env = f"{{MY_TOKEN: {secret}, DB: sa/{secret}, WHERE: {Path.home()}/wilhelmina}}\npublic_env: WHERE"
         write(
             "matrix.yaml",
             f"devices: cpu\ntorch: none\nchecks: test_mine.py\npackages: pace\nindex: {index}\nenv: {env}",
         )
         (result,) = harness.run(harness.Options(runner=runner))
-        assert result.status == "fail" and "['***', '~/HIDDEN-USER']" in result.findings[0].cause
+        assert result.status == "fail" and "['***', '***', '~/HIDDEN-USER']" in result.findings[0].cause
         assert bool(result.dockerfile and "pace" in result.dockerfile) == bool(seen) == (runner == "docker")
         write("test_mine.py", check(""))
         assert cells_of("run", "--runner", runner)[0]["status"] == "pass"

@@ -1,6 +1,7 @@
 """`push` and `--registry`, between real engines with each of Docker's image stores, and a real registry."""
 
 import json
+from pathlib import Path
 
 import certifi
 import pytest
@@ -8,6 +9,8 @@ import requests
 from engines import BASE, large
 from lab import own_checks, stored
 from support import cell_pages, cells_of, gpumatrix, stored_logs
+
+from harness.results.addresses import public_reference
 
 pytestmark = [pytest.mark.guest, pytest.mark.xdist_group("guest")]
 
@@ -25,12 +28,13 @@ def test_another_host_pulls_by_digest_and_uses_it_only_after_its_own_pass(engine
     (built,) = cells_of("run", **builder.env, REQUESTS_CA_BUNDLE=certifi.where())  # it must not replace ca.pem
     (image,) = pushed(repository, **builder.env)
     assert image["verified"] and image["pull"].startswith(f"{repository}@sha256:")
-    assert f"docker pull {image['pull']}" in cell_pages()
+    shown = public_reference(image["pull"])
+    assert f"docker pull {shown}" in cell_pages()
 
     elsewhere = other.env | {"GPUMATRIX_CACHE": "empty", "UV_INDEX_URL": "http://127.0.0.1:1/"}
     use = ("exec", "--registry", repository, "--", "ls", f"/made-{ends[0]}")
     (fetched,) = cells_of("build", "--registry", repository, **elsewhere)
-    assert (fetched["status"], fetched["pull"], fetched["packages"]) == ("built", image["pull"], built["packages"])
+    assert (fetched["status"], fetched["pull"], fetched["packages"]) == ("built", shown, built["packages"])
     labels = other.client.images.get(image["pull"]).labels
     assert (labels["gpumatrix.verified"], labels["gpumatrix.stack.python"]) == ("true", "3.11")
     assert "3.11" in labels["org.opencontainers.image.title"]
@@ -38,9 +42,10 @@ def test_another_host_pulls_by_digest_and_uses_it_only_after_its_own_pass(engine
     assert gpumatrix(*use, **elsewhere).returncode == 3
 
     (cell,) = cells_of("run", "--registry", repository, "--offline", **elsewhere)
-    assert (cell["status"], cell["pull"]) == ("pass", image["pull"])
+    assert (cell["status"], cell["pull"]) == ("pass", shown)
     done = gpumatrix(*use, **elsewhere)
     assert done.stdout == f"{use[-1]}\n", done.stderr
+    assert not any(repository in path.read_text() for path in Path("reports").rglob("*") if path.is_file())
     gpumatrix("clean", **elsewhere)
     assert not other.client.images.list(repository)
 
@@ -67,7 +72,9 @@ def test_hosts_pull_what_is_there_and_build_what_is_not(engines, registry):
     assert cells_of("run", *flags)[0]["pull"] is None and "so it is built here" in stored_logs()
     (image,) = pushed(f"{registry}/x", "--hosts")
     own_checks(f"devices: T4\nsetup: touch /one\n{engines.both}")
-    assert [(cell["status"], cell["pull"]) for cell in cells_of("run", *flags)] == [("pass", image["pull"])]
+    assert [(cell["status"], cell["pull"]) for cell in cells_of("run", *flags)] == [
+        ("pass", public_reference(image["pull"]))
+    ]
     own_checks(f"devices: T4\nsetup: touch /two\n{engines.both}")
     assert [(cell["status"], cell["pull"]) for cell in cells_of("run", *flags)] == [("pass", None)]
 

@@ -1,12 +1,13 @@
-"""What looks like a credential, by its variable's name or by its own shape."""
+"""What looks like a credential, by its name or by its own shape, in texts that no variable accounts for."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
-HIDDEN = "***"
+from harness.domain.spellings import HIDDEN as HIDDEN
+from harness.domain.spellings import spellings, without
+
 SHORTEST = 6  # hiding every "1" or "true" would ruin a log
 SHORTEST_TOKEN = 20  # in the place of a user's name
 NAME = re.compile(
@@ -34,52 +35,44 @@ FLAG = re.compile(
     r"['\"]?[^\s$'\"-]\S*"
 )
 PARAMETER = re.compile(r"(?i)([?&][\w-]{0,40}(?:token|key|secret|password|signature|credential|sig)=)[^\s&#'\"]+")
+# A name within a connection string, JSON or a list of flags, and each place where its value may end.
+INNER_NAME = re.compile(r"""(?<![\w.-])(?:[\w.-]{1,80}(?:\\?["'])? ?[=:] ?|--[\w.-]{1,80} )""")
+INNER_VALUES = (r'"((?:[^"\\]|\\.)+)"', r"'([^']+)'", r"\{([^}]+)}", r"([^;\n]+);", r"""[\\"]*([^\s;,&"'}\\]+)""")
 
 
-def is_credential(name: str, value: str) -> bool:
-    return bool(NAME.search(name) or SHAPE.search(value))
+def named_within(value: str) -> set[str]:
+    """The parts of a value that it calls a password or the like."""
+    found = set[str]()
+    for inner in INNER_NAME.finditer(value):
+        if NAME.search(re.sub(r"\W", "_", f"_{inner[0]}").rstrip("_")):
+            rest = re.sub(r"^(Basic|Bearer) ", "", value[inner.end() : inner.end() + 4000])
+            found.update(end[1] for pattern in INNER_VALUES if (end := re.match(pattern, rest)))
+    return found
+
+
+def credentials_in(name: str, value: str) -> set[str]:
+    """All of a variable's value if its name says so, and the login of an address in it."""
+    found = {value, *value.splitlines()} if NAME.search(name) else set()
+    for login in LOGIN.findall(value):
+        user, _, password = login[:-1].partition(":")
+        found.update([password, unquote(password), user * (len(user) >= SHORTEST_TOKEN)])
+    return found - {""}
 
 
 def holds_credential(name: str, value: str) -> bool:
-    """Also as a part, such as the login in an address."""
-    return is_credential(name, value) or bool(LOGIN.search(value) or PARAMETER.search(value))
-
-
-def public_env(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: HIDDEN if is_credential(name, value) else value for name, value in env.items()}
+    return bool(NAME.search(name) or named_within(value) or any(one.search(value) for one in (SHAPE, LOGIN, PARAMETER)))
 
 
 def known_secrets(env: Mapping[str, str], texts: Iterable[str] = ()) -> list[str]:
-    """Those of a cell, of this process, and in the addresses of `texts`. The longest first, as one may hold another."""
-    variables, found = [*os.environ.items(), *env.items()], set[str]()
-    for name, value in variables:
-        escaped = [repr(value)[1:-1], json.dumps(value)[1:-1]]
-        found.update([value, *value.splitlines(), *escaped] if NAME.search(name) else ())
-    for login in LOGIN.findall(" ".join([*texts, *(value for _, value in variables)])):
-        user, _, password = login[:-1].partition(":")
-        found.update([password, unquote(password), user * (len(user) >= SHORTEST_TOKEN)])
-    return sorted((value for value in found if len(value) >= SHORTEST), key=lambda value: (-len(value), value))
-
-
-def _without_ends(head: str, tail: str, secrets: list[str]) -> tuple[str, str]:
-    """pytest shows only the two ends of a long value, around three dots."""
-    for value in secrets:
-        if (start := head.rfind(value[:SHORTEST])) >= 0 and value.startswith(head[start:]):
-            head = head[:start] + HIDDEN
-        if (end := tail.find(value[-SHORTEST:]) + SHORTEST) >= SHORTEST and value.endswith(tail[:end]):
-            tail = HIDDEN + tail[end:]
-    return head, tail
+    """The credentials of a cell, of this process, and in the addresses of `texts`, however they are spelt."""
+    logins = [("", f"://{login}") for login in LOGIN.findall(" ".join(texts))]
+    found = {one for variable in (*os.environ.items(), *env.items(), *logins) for one in credentials_in(*variable)}
+    found.update(*map(named_within, env.values()))
+    return spellings(value for value in found if len(value.strip()) >= SHORTEST)
 
 
 def without_credentials(text: str, secrets: list[str] | None = None) -> str:
-    known = known_secrets({}) if secrets is None else secrets
-    for value in known:
-        text = text.replace(value, HIDDEN)
-    if known and "..." in text:
-        pieces = text.split("...")
-        for place in range(1, len(pieces)):
-            pieces[place - 1], pieces[place] = _without_ends(pieces[place - 1], pieces[place], known)
-        text = "...".join(pieces)
+    text = without(text, known_secrets({}) if secrets is None else secrets)
     text = ASSIGNMENT.sub(lambda found: found[1] + found[2] + HIDDEN if NAME.search(found[1]) else found[0], text)
     text = PARAMETER.sub(rf"\1{HIDDEN}", FLAG.sub(rf"\1{HIDDEN}", text))
     return LOGIN.sub(f"{HIDDEN}@", SHAPE.sub(HIDDEN, text))

@@ -1,6 +1,7 @@
 """What one run of the workload leaves behind."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from harness.domain.progress import Progress
@@ -35,6 +36,8 @@ class Log:
         self._head, self._tail, self._dropped = "", "", 0
         self._remarks: set[str] = set()
         self.check: str | None = None  # the one under way
+        self.hide: Callable[[str], str] = str  # for the lines that are shown at once, perhaps in a CI system's log
+        self._line = ""  # until it is whole, a secret in it cannot be known
 
     def write(self, text: str) -> None:
         room = KEPT_CHARACTERS - len(self._head)
@@ -43,12 +46,14 @@ class Log:
         if len(self._tail) > 2 * KEPT_CHARACTERS:
             self._dropped += len(self._tail) - KEPT_CHARACTERS
             self._tail = self._tail[-KEPT_CHARACTERS:]
-        for kind, words in re.findall(r"^\[(check|detail)\] ([^\r\n]{1,200})\r?$", text, re.MULTILINE):
+        lines, _, rest = (self._line + text).rpartition("\n")
+        self._line = rest[:300]
+        for kind, words in re.findall(r"^\[(check|detail)\] ([^\r\n]{1,200})\r?$", lines, re.MULTILINE):
             if kind == "check":
                 self.check = words
-                self.progress.doing(f"check {words}")
+                self.progress.doing(f"check {self.hide(words)}")
             else:
-                self.progress.detail(words)
+                self.progress.detail(self.hide(words))
 
     def step(self, text: str) -> None:
         self.progress.doing(text)

@@ -14,6 +14,7 @@ from harness.domain.result import PASSING, Pushed, Result
 from harness.jobs.gate.passes import fits
 from harness.jobs.report import render_report
 from harness.matrix.load import load, load_flags
+from harness.results.addresses import public_reference
 from harness.results.latest import latest
 from harness.results.store import Stored, load_all
 from harness.runners.docker.engine import OWNER_LABEL, Engine, trouble
@@ -120,7 +121,7 @@ def _push(registry: Registry, items: Sequence[Stored], progress: Progress) -> Pu
     contents = Contents.model_validate(newest.model_dump() | {"recipe": newest.registry_tag})
     reference = registry.push(str(newest.image_id), contents, _labels(results), Log(progress))
     for item in items:
-        item.note_pushed(reference)
+        item.note_pushed(public_reference(reference))
     cells = list(dict.fromkeys(result.id for result in results))
     return Pushed(
         pull=reference, tag=f"{registry.repository}:{newest.registry_tag}", verified=_is_verified(results), cells=cells

@@ -35,6 +35,7 @@ IP = re.compile(
     rf"{FOUR})(?!\.?\w)|\[[0-9a-f]{{1,4}}:[0-9a-f:]{{2,38}}\](?=:\d)"
     r"|\bf[cde][0-9a-f]{2}:[0-9a-f]{0,4}:[0-9a-f:]{3,35}"
 )
+SSH_PEERS = re.compile(r"""(\bSSH2?_(?:CONNECTION|CLIENT)['"]?[=:] ?['"]?)[0-9a-f:.]+(?:%\w+)?(?: [0-9a-f:.]+)*""")
 
 
 def is_public(host: str) -> bool:
@@ -67,6 +68,17 @@ def tag(address: str, remember: bool) -> str:
         with suppress(OSError):
             (cache_folder(ADDRESSES) / name).write_text(address, encoding="utf-8")
     return f"HIDDEN-ADDRESS-{name}"
+
+
+def public_reference(reference: str) -> str:
+    """A repository, as --registry takes it or with an image's digest, which tells nothing and stays."""
+    name, at, image = reference.partition("@")
+    is_private = registry_of(re.sub(r"^https?://", "", name.strip()) + "/")
+    return tag(name, remember=True) + at + image if is_private else reference
+
+
+def without_ssh_peers(text: str) -> str:
+    return SSH_PEERS.sub(r"\1HIDDEN-IP", text) if "SSH" in text else text
 
 
 def without_addresses(text: str, mirrors: set[str], is_hidden: Callable[[str], bool], remember: bool) -> str:

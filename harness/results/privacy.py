@@ -8,8 +8,8 @@ import sys
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from harness.builds.cache import cache_root, digest, lock
 from harness.builds.sources import pip_settings
@@ -17,6 +17,8 @@ from harness.builds.uv_settings import addresses as uv_addresses
 from harness.domain.cell import Cell
 from harness.domain.credentials import HIDDEN, known_secrets, without_credentials
 from harness.domain.execution import plain
+from harness.domain.mask import Mask
+from harness.domain.variables import private
 from harness.results.addresses import (
     hosts_in,
     is_internal,
@@ -42,7 +44,6 @@ SERIALS = re.compile(
     r"(?=[\w-]*\d)[\w-]{6,}"
 )
 SOURCE_VARIABLE = re.compile(r"(?i)INDEX|PROXY|MIRROR|ENDPOINT|FIND_LINKS|DOCKER_HOST")
-PLACE = re.compile(r"(?i)\w*(HOST|HOSTNAME|SERVER|ADDR|ADDRESS|ENDPOINT)=(?!127\.)[\w-]+(\.[\w-]+)+(:\d+)?")
 WORD_LIKE = 4  # a user called max or dev must not spoil max_split_size_mb or /dev/kfd
 
 
@@ -67,27 +68,19 @@ def _sources(cell: Cell) -> list[str]:
     # Asking pip takes a process, and settings that were never read have sent nothing anywhere.
     of_pip = pip_settings().values() if pip_settings.cache_info().currsize else ()
     of_host = [value for name, value in os.environ.items() if SOURCE_VARIABLE.search(name)]
-    named = [f"tcp://{value}" for name, value in settings.env.items() if PLACE.fullmatch(f"{name}={value}")]
-    return [
-        *named,
-        *of_pip,
-        *uv_addresses(),
-        *of_host,
-        settings.index or "",
-        *settings.packages,
-        *settings.setup,
-        *settings.env.values(),
-    ]
+    return [*of_pip, *uv_addresses(), *of_host, settings.index or "", *settings.packages, *settings.setup]
 
 
 class Scrubber:
     """For the texts of one cell."""
 
-    def __init__(self, cell: Cell, others: Sequence[str] = ()) -> None:
+    def __init__(self, cell: Cell, others: Sequence[str] = (), registry: str | None = None) -> None:
         """`others` are the names of further hosts, and of users there."""
-        sources, registry = _sources(cell), registry_of(cell.settings.base or "")
-        self.secrets = known_secrets(cell.settings.env, sources)
-        self.mirrors = hosts_in(sources) | ({registry} if registry else set())
+        settings, sources = cell.settings, _sources(cell)
+        self.cell, self.secrets = cell, known_secrets(private(settings.env, settings.public_env), sources)
+        registries = filter(None, map(registry_of, (settings.base or "", registry or "")))
+        self.mirrors = hosts_in([*sources, *settings.env.values()]).union(registries)
+        self.repository = registry.partition("/")[2] if registry and registry_of(registry) else None
         # A host called after its card is named by the cell's id already.
         self.names = [
             (_pattern(name, mark), mark)
@@ -97,8 +90,20 @@ class Scrubber:
             if not GENERIC.fullmatch(name) and f"-{name.lower()}-" not in f"-{cell.id}-"
         ]
 
+    @cached_property
+    def mask(self) -> Mask:
+        return Mask.of(self.cell)
+
     def text(self, text: str, *, keeps_links: bool = False, remember: bool = True) -> str:
         """`keeps_links`: it was written for readers, so only its links to mirrors and inner hosts go."""
+        text = self.setting(self.mask(plain(text)), keeps_links=keeps_links, remember=remember)
+        if self.repository:  # a registry's answers name it without the host
+            start = r"(?<![\w/-])" if "/" in self.repository else r"(?<=repository[ :])"
+            text = re.sub(rf"{start}{re.escape(self.repository)}(?![\w-])", HIDDEN, text)
+        return text
+
+    def setting(self, text: str, *, keeps_links: bool = False, remember: bool = True) -> str:
+        """It is compared and read back, so it must not change with whichever variables happen to be set."""
 
         def is_hidden(host: str) -> bool:
             return host in self.mirrors or is_internal(host) or not (keeps_links or is_public(host))
@@ -115,14 +120,6 @@ class Scrubber:
         if sys.prefix != sys.base_prefix:
             text = re.sub(rf"(?<![\w/.]){re.escape(sys.prefix)}(?![\w.-])", "HIDDEN-VENV", text)
         return self.text(text, remember=False)
-
-    def data(self, value: Any, keeps_links: bool = False) -> Any:
-        """Each text in it."""
-        if isinstance(value, dict):
-            return {key: self.data(item, keeps_links) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.data(item, keeps_links) for item in value]
-        return self.text(value, keeps_links=keeps_links) if isinstance(value, str) else value
 
 
 def unmasked(text: str) -> str:

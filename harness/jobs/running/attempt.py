@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from harness.advice.prediction import Forecast
 from harness.domain.cell import Cell
 from harness.domain.execution import Log
 from harness.domain.host import Card
+from harness.domain.mask import Mask
 from harness.domain.result import Finding, Rerun, Result, Soak, Witness
 from harness.results.evidence import Facts
 from harness.results.privacy import Scrubber, host_id
@@ -26,6 +28,7 @@ class Attempt:
     host: str = field(default_factory=host_id)
     private_names: Sequence[str] = ()  # of the other hosts in its run
     jobs: int = 1
+    registry: str | None = None
     verdict: Verdict = field(default_factory=lambda: Verdict("error"))
     is_over: bool = False  # it has its verdict
     stage: str = "build"
@@ -44,6 +47,10 @@ class Attempt:
     as_written: Cell | None = None  # before --try-fixes changed it
     remarks: list[Finding] = field(default_factory=list)  # that do not bear on its status
 
+    def __post_init__(self) -> None:
+        mask = cache(partial(Mask.of, self.cell))  # most cells of a large matrix never print
+        self.log.hide = lambda text: mask()(text)
+
     @property
     def scrubber(self) -> Scrubber:
-        return Scrubber(self.cell, self.private_names)
+        return Scrubber(self.cell, self.private_names, self.registry)

@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
 from harness.domain.cell import GPU_TOOLKITS, BaseImage, Cell, Pinned, Settings, Stack
-from harness.domain.credentials import HIDDEN
 from harness.domain.errors import GpumatrixError, HostError
 from harness.domain.execution import Log
 from harness.domain.result import Finding, Result
@@ -18,8 +17,9 @@ from harness.jobs.running.admission import assign_cards
 from harness.jobs.running.attempt import Attempt
 from harness.jobs.running.record import stored_settings, traits_of
 from harness.matrix.schema import AllSettings
+from harness.results.marks import Value
 from harness.results.pairing import IDLE, Traits, by_id, pair_ids, partner
-from harness.results.privacy import is_masked, unmasked, unmasked_value
+from harness.results.privacy import unmasked, unmasked_value
 from harness.runners.choice import Runners
 from harness.runners.runner import Environment, Runner
 
@@ -34,13 +34,25 @@ class Restored:
     parts: list[str]  # that were built for it alone
 
 
+def _variables(result: Result, shown: Mapping[str, str], beside: Cell) -> tuple[dict[str, str], list[str]]:
+    """The values that it had, and the names of those that this host does not know, which get today's."""
+    values, unknown = dict[str, str](), []
+    for name in shown:
+        then = Value.of(result, name, shown[name])
+        today = [known[name] for known in (beside.settings.env, os.environ) if name in known]
+        value = then.recalled()
+        value = next(filter(then.could_be, today), None) if value is None else value
+        if value is None:
+            unknown.append(name)
+            value = next(iter(today), None)
+        values |= {} if value is None else {name: value}
+    return values, unknown
+
+
 def _settings(result: Result, beside: Cell) -> Settings:
     """What a result masks comes from the new cell where the two are alike, else from what this host knows."""
-    then, now, known = result.settings, stored_settings(beside), {**os.environ, **beside.settings.env}
-    env = {name: unmasked_value(value) for name, value in then.env.items()}
-    env |= {name: known[name] for name, value in env.items() if is_masked(value) and name in known}
-    env |= {name: beside.settings.env[name] for name, value in then.env.items() if now.env.get(name) == value}
-    written: dict[str, object] = {"env": {name: value for name, value in env.items() if value != HIDDEN}}
+    then, now = result.settings, stored_settings(beside)
+    written: dict[str, object] = {"env": _variables(result, then.env, beside)[0]}
     written |= then.model_dump(include={"dtype", "compile"})
     for name in ("base", "index", "packages", "setup"):
         was, value = getattr(then, name), getattr(beside.settings, name)
@@ -81,6 +93,9 @@ def restore(result: Result, attempt: Attempt, runners: Runners, log: Log) -> Res
     """Its very image if that is still here, else one built of the same versions."""
     runner, cell = runners.named(str(result.runner)), _cell(result, attempt.cell)
     unrestored = ["driver"] * (result.driver != attempt.cards[0].driver)
+    unrestored += _variables(result, result.inherited | result.settings.env, attempt.cell)[1]
+    inherited = {name: shown for name, shown in result.inherited.items() if name not in result.settings.env}
+    result = result.model_copy(update={"inherited": _variables(result, inherited, attempt.cell)[0]})
     found = runner.find(result.image_id or "", result.image)
     if isinstance(found, Environment):
         return Restored(result, cell, runner, found, unrestored, [])
@@ -128,6 +143,7 @@ def pair_with_baselines(attempts: Sequence[Attempt], against: Sequence[Result], 
 
 
 def give_up_on_baseline(attempt: Attempt, cause: str) -> None:
+    cause = attempt.log.hide(cause)
     text = f"The baseline of {attempt.cell.id} could not be timed again, so its stored figures serve. {cause}"
     attempt.log.write("==> the baseline could not be timed again\n")
     attempt.log.progress.say(text)

@@ -2,34 +2,63 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from itertools import pairwise
+from functools import partial
+from itertools import pairwise, starmap
 from typing import Any
 
 from harness.domain.cell import Cell, Selection
-from harness.domain.credentials import public_env
+from harness.domain.credentials import HIDDEN
 from harness.domain.result import Result, StoredSettings
+from harness.domain.variables import private
 from harness.domain.workload import WORKLOAD
 from harness.jobs.running.attempt import Attempt
+from harness.results.addresses import public_reference
+from harness.results.marks import Value, mark, sealed
 from harness.results.pairing import Traits
 from harness.results.privacy import Scrubber
+from harness.results.texts import each_text, with_texts
 from harness.runners.launch import Launch
 from harness.runners.local import tuning
 
-FROM_THE_MACHINE = ("findings", "libraries", "architectures", "inherited", "dockerfile")
-FOR_READERS = ("note", "workaround", "reasons", "sample")
+AS_WRITTEN = ("architectures", "dockerfile")
+
+
+def _shown(variables: Mapping[str, str], cell: Cell, scrubber: Scrubber) -> dict[str, str]:
+    hidden = private(variables, cell.settings.public_env)
+    return {name: mark(value) if name in hidden else scrubber.setting(value) for name, value in variables.items()}
 
 
 def stored_settings(cell: Cell) -> StoredSettings:
-    public = {"env": public_env(cell.settings.env), "checks": [path.name for path in cell.settings.checks]}
-    return StoredSettings.model_validate(Scrubber(cell).data(asdict(cell.settings) | public))
+    scrubber, names = Scrubber(cell), [path.name for path in cell.settings.checks]
+    written = each_text(asdict(cell.settings) | {"env": {}, "checks": names}, scrubber.setting)
+    return StoredSettings.model_validate(written | {"env": _shown(cell.settings.env, cell, scrubber)})
+
+
+def _differences(result: Result, then: StoredSettings, cell: Cell) -> list[str]:
+    now, hidden = stored_settings(cell), private(cell.settings.env, cell.settings.public_env)
+
+    def is_same(name: str) -> bool:
+        old = Value.of(result, name, then.env[name])
+        is_plain = name not in hidden and not old.is_marked and old.text != HIDDEN
+        return old.text == now.env[name] if is_plain else old.could_be(cell.settings.env[name])
+
+    if then.env.keys() == now.env.keys() and all(map(is_same, now.env)):
+        return [name for name, value in now if name != "env" and value != getattr(then, name)]
+    return [name for name, value in now if name == "env" or value != getattr(then, name)]
+
+
+def ran_with(result: Result, cell: Cell) -> bool:
+    """With that cell's settings, and no remedy on top."""
+    return not _differences(result, result.settings, cell)
 
 
 def changed_settings(result: Result, cell: Cell) -> list[str]:
     """A remedy from --try-fixes is in the result, though perhaps not yet in the matrix."""
-    now, versions = stored_settings(cell), filter(None, (result.settings, result.settings_as_written))
-    return min(([name for name, value in now if value != getattr(then, name)] for then in versions), key=len)
+    versions = filter(None, (result.settings, result.settings_as_written))
+    return min((_differences(result, then, cell) for then in versions), key=len)
 
 
 def has_other_checks(result: Result, cell: Cell) -> bool:
@@ -54,6 +83,7 @@ def make_result(attempt: Attempt, reproduce: str, selection: Selection) -> Resul
     cell, environment, launch = attempt.cell, attempt.environment, attempt.launch
     with_model = launch if launch and launch.profile else None
     base = environment.base if environment else None
+    scrubber, inherited = attempt.scrubber, tuning(os.environ) if launch and attempt.runner != "docker" else {}
     result = Result(
         id=cell.id,
         time=datetime.now(UTC),
@@ -94,28 +124,28 @@ def make_result(attempt: Attempt, reproduce: str, selection: Selection) -> Resul
         jobs=attempt.jobs,
         witness=attempt.witness if attempt.verdict.benchmarks else None,
         baseline=attempt.rerun,
-        inherited=public_env(tuning(os.environ)) if launch and attempt.runner != "docker" else {},
+        inherited=_shown(inherited, cell, scrubber),
+        public_env=sorted({*inherited, *cell.settings.env}.intersection(cell.settings.public_env)),
+        seals=sealed(private({**inherited, **cell.settings.env}, cell.settings.public_env)),
         soak=attempt.soak,
         reproduce=reproduce,
         **vars(replace(attempt.verdict, findings=[*attempt.verdict.findings, *attempt.remarks])),
         **vars(attempt.facts),
         **stored_selection(cell, selection),
     )
-    return _publishable(result, attempt.scrubber)
+    return _publishable(result, scrubber)
 
 
 def _publishable(result: Result, scrubber: Scrubber) -> Result:
-    def own(name: str | None) -> str | None:
-        """Our checks' names are looked up, so they must survive a host called `batch`."""
-        return scrubber.text(name) if name and ".py" in name else name
+    def word(flag: str, given: str) -> str:
+        """The command is read back, so only what names a place is touched."""
+        if flag == "--registry":
+            return public_reference(given)
+        return scrubber.setting(given) if flag in ("-f", "--base-image") else given
 
-    data = result.model_dump()
-    data |= {name: scrubber.data(data[name]) for name in FROM_THE_MACHINE}
-    data |= {name: scrubber.data(data[name], keeps_links=True) for name in FOR_READERS}
-    for check in data["checks"]:
-        check |= {"name": own(check["name"]), "message": scrubber.text(check["message"])}
-    for benchmark in (*data["benchmarks"], *(data["baseline"] or {}).get("benchmarks", ())):
-        benchmark |= {name: scrubber.data(benchmark[name]) for name in ("fallbacks", "other_use")}
-    words = pairwise(["", *shlex.split(result.reproduce)])  # it is read back, so only what names a place is touched
-    reproduce = shlex.join(scrubber.text(word) if flag in ("-f", "--base-image") else word for flag, word in words)
-    return Result.model_validate(data | {"stage": own(result.stage), "reproduce": reproduce})
+    data = with_texts(result.model_dump(), scrubber.text, partial(scrubber.text, keeps_links=True))
+    data |= {name: each_text(data[name], scrubber.setting) for name in AS_WRITTEN}
+    data["sample"] = result.sample and scrubber.setting(result.sample, keeps_links=True)
+    data["pull"] = result.pull and public_reference(result.pull)
+    data["reproduce"] = shlex.join(starmap(word, pairwise(["", *shlex.split(result.reproduce)])))
+    return Result.model_validate(data)

@@ -19,13 +19,15 @@ WAYS = {
     "image": "Or only build its image:",
     "install": "Or install the same torch by hand:",
 }
+PRIVATE_PULL = "Or pull this very image, with your registry for HIDDEN. It still has to pass, with run --registry:"
 
 
 def steps(matrix: str | None, commands: Mapping[str, str]) -> list[tuple[str, str]]:
     """Each text under its caption."""
     masked = ", with your own values for *** and HIDDEN" * is_masked(matrix or "")
     saved = [(f"Save this as matrix.yaml{masked}:", matrix)] if matrix else []
-    return [*saved, *((WAYS[way], text) for way, text in commands.items())]
+    private = {"pull": PRIVATE_PULL} if is_masked(commands.get("pull", "")) else {}
+    return [*saved, *(((WAYS | private)[way], text) for way, text in commands.items())]
 
 
 def _axes(result: Result) -> dict[str, str]:
