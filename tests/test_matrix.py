@@ -1,8 +1,10 @@
+import re
 from pathlib import Path
 
 import pytest
 from support import expand, ids, write
 
+from harness.catalog.cards import _cards, other_maker
 from harness.domain.cell import Stack
 from harness.domain.errors import InputError
 from harness.domain.host import Card
@@ -239,3 +241,57 @@ def test_a_bad_list_of_cards_gets_its_line_and_cause(devices, said):
 def test_a_key_that_only_holds_anchors_and_a_version_without_its_point_are_read():
     written = "x-card: &card {name: H100, count: 2}\ndevices: [*card]\ntorch: 2.8.0\ncuda: 128"
     assert ids(written) == ["h100-x2-cuda12.8-torch2.8.0-py3.11"]
+
+
+@pytest.mark.parametrize("toolkit", [{}, {"cuda": ["12.8"]}, {"rocm": ["7.2"]}])
+def test_another_makers_device_is_unsupported_whatever_the_toolkit(toolkit):
+    makers = {
+        "Apple": ["Apple M2", "M3 Max", "m1", "mps"],
+        "Intel": ["Arc B580", "Intel(R) Arc(TM) A770 Graphics", "Intel Arc Pro A40", "B580", "A770", "Gaudi2", "xpu"],
+        "Huawei": ["Ascend 910B"],
+        "Google": ["tpu"],
+    }
+    for maker, name in ((maker, name) for maker, names in makers.items() for name in names):
+        with pytest.raises(InputError, match=f"{maker}'s devices are not supported") as refused:
+            expand(device=[name], **toolkit)
+        assert not re.search("vendor:|Did you mean", refused.value.fix)
+
+
+def test_no_card_of_ours_is_taken_for_another_makers_and_no_declaration_makes_one_ours():
+    names = [card.name for card in _cards().values()] + ["Tesla M4", "Radeon Pro Vega 20 MacBook", "RTX A500"]
+    assert [name for name in names if other_maker(name)] == []
+    assert expand("devices: M4\ncards: {name: M4, vendor: nvidia}")[0].device.vendor == "nvidia"
+    with pytest.raises(InputError, match="not supported"):
+        expand("devices: Apple M2\ncards: {name: Apple M2, vendor: nvidia}")
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"), [("H10O", "H100"), ("atuo", "auto"), ("Zeta X580", None), ("BR100", None), ("C500", None)]
+)
+def test_an_unknown_name_is_given_no_vendor_and_only_a_slip_gets_a_suggestion(name, meant):
+    with pytest.raises(InputError, match="not a known device") as refused:
+        expand(device=[name])
+    assert re.findall(r"Did you mean (.+?)\?", refused.value.fix) == [meant] * bool(meant)
+    assert "vendor: MAKER" in refused.value.fix
+
+
+@pytest.mark.parametrize(
+    ("package", "said"),
+    [
+        *((name, "is a file") for name in ("requirements.txt", "reqs/dev.in", "pyproject.toml", "setup.py", "Pipfile")),
+        *((name, "is a file") for name in ("environment.yml", "environment.yaml", "-r x", "uv.lock", "deps.list")),
+        *((name, "is a path") for name in ("mine-1.0-py3-none-any.whl", "mine-1.0.tar.gz", ".", "./mine", "-e .")),
+        *((name, "is a project's folder") for name in ("mine", "mine[gpu]")),
+    ],
+)
+def test_a_file_or_a_folder_is_not_taken_for_a_packages_name(package, said):
+    write("ci/mine/pyproject.toml", ""), write("ci/deps.list", "")
+    write("ci/m.yaml", f"include:\n- device: cpu\n  workaround:\n    note: x\n    packages: [six,\n      '{package}']")
+    with pytest.raises(InputError, match=f"m.yaml:6: .* {said}"):
+        expand(file=Path("ci/m.yaml"))
+
+
+def test_a_package_that_only_looks_like_a_file_or_a_folder_is_one():
+    write("mine/pyproject.toml", ""), write("einops/__init__.py", "")
+    names = ("ruamel.yaml", "web.py", "zope.interface", "mine>=1", "einops", "toml", "pyproject-toml")
+    assert expand(f"packages: [{', '.join(names)}]")[0].settings.packages == names

@@ -4,6 +4,7 @@ import difflib
 import re
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 from harness.catalog.cuda import capability
 from harness.catalog.files import Source, read_data
@@ -32,6 +33,23 @@ VENDOR_HINTS: dict[VendorName, str] = {
     "nvidia": r"nvidia|geforce|tesla|quadro|titan|rtx|gtx|jetson|(sm|compute)_?\d",
     "amd": r"amd|radeon|instinct|ryzen|vega|rx ?\d|mi\d|gfx\d",
     "musa": r"mtt|moore",
+}
+OTHER_BRANDS = {
+    "Apple": r"apple|mac(book)?|mps|metal",
+    "Intel": r"intel|arc|iris|uhd|xe|xpu|gaudi|habana|battlemage|ponte vecchio|data center gpu",
+    "Qualcomm": r"qualcomm|adreno|snapdragon",
+    "Arm": r"mali",
+    "Google": r"google|tpu",
+    "Amazon": r"trainium|inferentia",
+    "Huawei": r"huawei|ascend",
+    "Biren": r"biren",
+    "Cambricon": r"cambricon|mlu",
+    "MetaX": r"metax",
+    "Tenstorrent": r"tenstorrent",
+}
+OTHER_MODELS = {
+    "Apple": r"m[1-5] ?(pro|max|ultra)?",
+    "Intel": r"(a3[1578]0|a5[3578]0|a7[357]0)m?|b5[78]0|pro [ab][3-7]0|max 1[15][05]0|flex 1[47]0",
 }
 
 
@@ -156,10 +174,26 @@ def vendor_of(name: str) -> VendorName | None:
     return _hinted_vendor(name) or (known.pop() if len(known) == 1 else "nvidia" if is_like_nvidias else None)
 
 
-def similar_names(name: str) -> list[str]:
-    known = [name for card in _cards().values() for name in (card.name, re.sub(r" (PCIe|SXM).*", "", card.name))]
-    names = {name.lower(): name for name in (*known, "cpu", "auto")}
-    return [names[match] for match in difflib.get_close_matches(name.lower(), names, n=1)]
+def other_maker(name: str, by_model: bool = True) -> str | None:
+    """The maker of a device that no vendor here drives: from a brand in its name, or from a bare model's number."""
+    words = " ".join(re.split(r"[\W_]+", name))
+    branded = (maker for maker, brands in OTHER_BRANDS.items() if re.search(rf"(?i)\b({brands})(?![a-z])", words))
+    bare = (maker for maker, models in OTHER_MODELS.items() if by_model and re.match(rf"(?i)({models})\b", words))
+    return None if _hinted_vendor(name) else next(chain(branded, bare), None)
+
+
+def misspelt(name: str) -> str | None:
+    """What was probably meant. A number alone is no likeness, since every maker has a 580."""
+    vendors = {
+        known.lower(): (known, card.vendor)
+        for card in _cards().values()
+        for known in (card.name, re.sub(r" (PCIe|SXM).*", "", card.name))
+        if known[0].lower() == name[0].lower()
+    }
+    close = [vendors[match] for match in difflib.get_close_matches(name.lower(), vendors, cutoff=0.75)]
+    if len({vendor for _, vendor in close}) == 1:
+        return close[0][0]
+    return next(iter(difflib.get_close_matches(name.lower(), ("cpu", "auto"))), None)
 
 
 def names_card(wanted: str, found: str, architecture: str | None = None) -> bool:

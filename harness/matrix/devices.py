@@ -3,13 +3,25 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from harness.catalog.cards import canonical_name, names_card, similar_names, vendor_of
+from harness.catalog.cards import canonical_name, misspelt, names_card, other_maker, vendor_of
 from harness.domain.cell import ANY_DEVICE, GPU_TOOLKITS, PLUS, Device, VendorName, slug
 from harness.domain.errors import InputError
 from harness.domain.host import Card
 from harness.matrix.schema import CardEntry, DeviceEntry
 
 AUTO = "auto"
+KINDS = ("gpu", *GPU_TOOLKITS, "nvidia", "amd")  # written for `auto`
+SUPPORTED = "gpumatrix tests the GPUs of NVIDIA, AMD and Moore Threads"
+
+
+def is_auto(entry: DeviceEntry) -> bool:
+    return entry.name.strip().lower() == AUTO
+
+
+def may_be_of(name: str, vendor: VendorName) -> bool:
+    """Whether the name could stand for one card of that vendor, which the catalog need not know."""
+    is_a_card = PLUS not in name and name.lower() not in ("cpu", *KINDS) and not other_maker(name)
+    return is_a_card and vendor_of(name) in (None, vendor)
 
 
 def resolve_device(
@@ -30,20 +42,22 @@ def resolve_device(
         }
         return [Device(card, vendor, entry.count, entry.driver, price=entry.price) for card, vendor in found.items()]
 
-    if name.lower() in ("gpu", *GPU_TOOLKITS, "nvidia", "amd"):
+    if name.lower() in KINDS:
         raise InputError(f"{place}: `{name}` is not a device's name.", "Write `auto` for every GPU on this host.")
 
     own = next((card for card in described if same_name(card.name, name)), None)
     present = next((card.vendor for card in host if names_card(name, card.name, card.architecture)), None)
+    if not present and (maker := other_maker(name, by_model=not own)):
+        cause = f"{place}: `{name}` is {maker}'s, and {maker}'s devices are not supported."
+        raise InputError(cause, f"{SUPPORTED}. On other machines, `cpu` tests the processor.")
     vendor = own.vendor if own else present or vendor_of(name)
-    close = [] if vendor or name.lower() == ANY_DEVICE else similar_names(name)
-    if vendor is None and not {"cpu", AUTO} & set(close):
+    close = None if vendor or name.lower() == ANY_DEVICE else misspelt(name)
+    if vendor is None and close not in ("cpu", AUTO):
         vendor = assumed
     if vendor is None:
-        fix = f"Describe it in the matrix: `cards: [{{name: {name}, vendor: nvidia}}]` (or amd, or musa)."
-        raise InputError(
-            f"{place}: `{name}` is not a known device.", f"Did you mean {close[0]}? {fix}" if close else fix
-        )
+        fix = f"{SUPPORTED}. Describe one that the catalog lacks in the matrix, with its maker (nvidia, amd or musa): "
+        fix += f"`cards: [{{name: {name}, vendor: MAKER}}]`."
+        raise InputError(f"{place}: `{name}` is not a known device.", f"Did you mean {close}? {fix}" if close else fix)
     architecture = own.architecture if own else None
     return [Device(canonical_name(name), vendor, entry.count, entry.driver, architecture, entry.price)]
 

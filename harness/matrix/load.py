@@ -1,6 +1,8 @@
 """Validate the file and the flags once, and turn a mistake into its place, cause and fix."""
 
 import difflib
+import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +14,8 @@ from pydantic_core import ErrorDetails
 from harness.domain.errors import InputError
 from harness.domain.options import Options
 from harness.matrix.document import Document, Location, read_document
-from harness.matrix.schema import Flags, Include, Match, Matrix
+from harness.matrix.schema import AllSettings, Flags, Include, Match, Matrix
+from harness.matrix.values import LIST_THEM
 
 DEFAULT_FILE = Path("matrix.yaml")
 
@@ -48,6 +51,7 @@ def load(options: Options) -> Request:
         details = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise document.error(_written(details["loc"], document), *_explain(details, Matrix)) from None
     _check_modes(matrix, document)
+    _check_packages(matrix, document, file.parent if file else Path())
     return Request(matrix, flags, document, file)
 
 
@@ -60,6 +64,28 @@ def _check_modes(matrix: Matrix, document: Document) -> None:
         for index, entry in enumerate(entries):
             for mode in set(entry.mode) - set(matrix.modes):
                 raise document.error((key, index), f"there is no mode `{mode}`.", "Add it under `modes`.")
+
+
+def _check_packages(matrix: Matrix, document: Document, folder: Path) -> None:
+    """The bare name of a file or a project beside the matrix would fetch whatever an index has under that name."""
+    layers: dict[Location, AllSettings] = {(): matrix}
+    layers |= {(key, at): one for key in ("include", "overrides") for at, one in enumerate(getattr(matrix, key))}
+    layers |= {(*at, "workaround"): own for at, one in layers.items() if (own := getattr(one, "workaround", None))}
+    for location, layer in layers.items():
+        for index, text in enumerate(layer.packages):
+            name, at = text.partition("[")[0], _written((*location, "packages", index), document)
+            if re.search(r"[<>=;]", text):  # no path has a version
+                continue
+            if "." in name and _is_file(folder / name):
+                raise document.error(at, f"`{name}` is a file, not a package.", LIST_THEM)
+            if any(_is_file(folder / name / marker) for marker in ("pyproject.toml", "setup.py")):
+                cause = f"`{name}` is a project's folder here, but `packages` would take that name from an index."
+                fix = "For your own, put its wheel in a folder that PIP_FIND_LINKS names. Then, or for the index's, "
+                raise document.error(at, cause, f"{fix}give a version, as in `{name}==1.0` or `{name}>=1.0`.")
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path's raises on a long name, or a folder that is closed)
 
 
 def _written(location: Location, document: Document) -> Location:

@@ -23,6 +23,14 @@ SBATCH_OPTIONS = (
     *("cpus-per-task", "cpus-per-gpu", "threads-per-core", "mem", "mem-per-cpu", "mem-per-gpu"),
     *("gres-flags", "gpu-freq", "cpu-freq", "mail-type", "mail-user"),
 )
+# These are valid names of packages too, which a stranger may own. Not ruamel.yaml or web.py, which are real ones.
+LIST_OF_PACKAGES = re.compile(
+    r"(?i)[^@]*\.(txt|in|toml|yml|lock)|([^@]*/)?(setup\.(py|cfg)|pipfile|(environment|conda|env)[\w.-]*\.yaml)"
+)
+LIST_THEM = "List its packages here, each as a name or like numpy==1.26.4."
+FROM_A_FOLDER = (
+    "Put its wheel in a folder (`pip wheel` builds one), name that in PIP_FIND_LINKS, and list its name here."
+)
 
 
 def _listed(value: object) -> object:
@@ -107,6 +115,10 @@ def _label(text: str) -> str:
 
 
 def _package(text: str) -> str:
+    if re.match(r"-(r|c|-requirement|-constraint)", text) or LIST_OF_PACKAGES.fullmatch(_short(text).strip()):
+        raise ValueError(f"{text!r} is a file, not a package.", LIST_THEM)
+    if re.fullmatch(r"(?i)(-e |[.~/]|[a-z]:[\\/])[^@]*|[^@]*\.(whl|egg|zip|tgz|tar\.\w+)(\[.*\])?", text.strip()):
+        raise ValueError(f"{text!r} is a path, not a package.", FROM_A_FOLDER)
     try:
         if not re.fullmatch(r"[ -\[\]-~]+", _short(text)):  # a marker's escapes could start a line for the installer
             raise InvalidRequirement
