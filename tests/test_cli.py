@@ -1,12 +1,17 @@
 import json
 import subprocess
 import sys
+from itertools import cycle
 from pathlib import Path
 
+import click
 import pytest
 from support import cells_of, environment, gpumatrix, write
 
 import harness
+from harness.cli.app import app
+from harness.domain.cell import LABELS
+from harness.jobs.running.reproduce import options_of, reproduce_command
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 
@@ -58,6 +63,8 @@ def test_plan_gives_the_documented_json():
         (["generate", "--model", "tiny"], "Train it"),
         (["exec", "--verify", "--unverified", "true"], "contradict"),
         (["report"], "gpumatrix run"),
+        (["run", "--profile", "quick", "--profile", "standard"], "'--profile' takes one value"),
+        (["clean", "-f", "bad.yaml"], "Add --hosts"),
     ],
 )
 def test_bad_input_exits_2_with_the_fix(arguments, said):
@@ -133,3 +140,40 @@ def test_a_mistake_in_the_flags_is_bad_input_like_any_other(words, cause):
     error = json.loads(done.stdout)["error"]
     assert (done.returncode, cause in error["cause"], f"{words.split()[0]} --help" in error["fix"]) == (2, True, True)
     assert not list(Path().iterdir())
+
+
+FLAGS = [
+    (command, flag)
+    for command in app.commands.values()
+    for flag in command.params
+    if isinstance(flag, click.Option) and not flag.is_flag
+]
+SEVERAL = {"only", "device", "driver", *LABELS}
+
+
+def test_every_flag_keeps_both_of_two_values_or_refuses_them():
+    def parsed(command, flag, *values):
+        required = [f"{one.opts[0]}=1" for one in command.params if one.required and one.opts[0][0] == "-"]
+        words = [word for word in required if not word.startswith(flag.opts[0])]
+        words += [word for name, value in zip(cycle(flag.opts), values) for word in (name, value)]
+        arguments = ["x" for one in command.params if isinstance(one, click.Argument)]
+        return command.make_context(command.name, words + arguments).params[flag.name]
+
+    assert len(FLAGS) > 200
+    for command, flag in FLAGS:
+        first, second = getattr(flag.type, "choices", ("1", "2"))
+        if flag.name in SEVERAL and command.name != "explain":
+            assert parsed(command, flag, first, second) == (first, second)
+        else:
+            assert parsed(command, flag, first, first) == parsed(command, flag, first) != parsed(command, flag, second)
+            with pytest.raises(click.UsageError, match=f"'{flag.opts[0]}' takes one value"):
+                parsed(command, flag, first, second)
+
+
+def test_a_repeated_driver_is_an_axis_that_each_cells_command_reproduces():
+    flags = ("--device", "T4", "--device", "cpu", "--driver", "535", "--driver", "570", "--cuda", "12.6")
+    assert [cell["driver"] for cell in cells_of("plan", *flags)] == ["535", "570", None]
+    for given, drivers in (("535", ["535"]), (["535", "570"], ["535", "570"])):
+        options = harness.Options(cuda="12.6", driver=given)
+        again = options_of(reproduce_command("run", options, None, None, None))
+        assert [cell.driver for cell in harness.plan(options)] == [one.driver for one in harness.plan(again)] == drivers

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -10,12 +11,14 @@ from support import gpumatrix, put_tool, write
 
 import harness
 from harness.builds.prerequisites import lacking_here
-from harness.domain.checkup import EngineFacts
+from harness.cli.advice import show_checkup
+from harness.domain.checkup import EngineFacts, Interpreter
 from harness.jobs import doctor as job
 from harness.runners import installed
 from harness.vendors import nvidia, vendor
 
 PYTHON = sys.executable
+WITHOUT_TORCH = Interpreter(path="python", version="3.11", on_path=True, of_gpumatrix=PYTHON)
 MISMATCH = "echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18"
 
 
@@ -26,7 +29,7 @@ def bare_host(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
     monkeypatch.setattr(vendor, "ROOT", tmp_path)
     monkeypatch.setattr(nvidia, "from_nvml", list)
-    monkeypatch.setattr(job, "users_torch", lambda: None)
+    monkeypatch.setattr(job, "users_python", lambda: (WITHOUT_TORCH, None))
     monkeypatch.setattr(job, "_free_gigabytes", lambda *_: {"cache": 100})
     monkeypatch.setattr(job, "lacking_here", lambda *_: None)
     for name in [name for name in os.environ if name.endswith("_VISIBLE_DEVICES")]:
@@ -230,16 +233,45 @@ def test_a_disk_too_small_for_a_gpu_stack(monkeypatch):
 def test_the_installed_torch_against_the_card_without_importing_it(monkeypatch, tmp_path, card, version, said):
     card(), write("site/torch/version.py", version), write("site/torch/__init__.py", "raise SystemExit")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    monkeypatch.setattr(job, "users_torch", installed.users_torch)
+    monkeypatch.setattr(job, "users_python", installed.users_python)
     assert said in only_problem(blocks=False) if said else not harness.doctor().findings
 
 
-def test_a_torch_in_the_python_on_the_path_is_found(monkeypatch):
-    put_tool("bin", "bare", f'exec {PYTHON} -S "$@"'), put_tool("bin", "python", f'exec {PYTHON} "$@"')
-    monkeypatch.setattr(sys, "executable", "bare")
-    assert installed.users_torch()[0].interpreter.endswith("bin/python")
-    Path("bin/python").unlink()
-    assert installed.users_torch() is None
+def own_environment(torch=None):
+    """The user's, apart from that of gpumatrix, which has a torch too."""
+    venv.create("theirs", symlinks=True)
+    site = next(Path("theirs/lib").glob("*/site-packages"))
+    if torch:
+        write(site / "torch/version.py", torch), write(site / "torch/__init__.py", "raise SystemExit")
+    return Path("theirs/bin").absolute()
+
+
+@pytest.mark.parametrize("torch", ["__version__ = '2.8.0+cpu'", None])
+def test_it_reports_on_the_python_on_the_path_and_not_on_its_own(monkeypatch, capsys, torch):
+    geforce()
+    python = own_environment(torch) / "python"
+    monkeypatch.setenv("PATH", str(python.parent), prepend=os.pathsep)
+    monkeypatch.setattr(job, "users_python", installed.users_python)
+    checkup = harness.doctor()
+    assert (checkup.python.path, checkup.torch and checkup.torch.version) == (str(python), torch and "2.8.0")
+    assert [f"`{python} -m pip install" in problem.fix for problem in checkup.findings] == [True] * bool(torch)
+    show_checkup(checkup)
+    said = capsys.readouterr().out
+    assert f" in {python}\n" in said and f"--runner current would test another: gpumatrix's own, {PYTHON}" in said
+
+
+def test_a_python_that_does_not_answer_is_named_and_no_other_takes_its_place(monkeypatch):
+    put_tool("bin", "python", "exit 1")
+    monkeypatch.setattr(job, "users_python", installed.users_python)
+    assert "bin/python does not answer" in only_problem(blocks=False)
+
+
+def test_the_current_runner_says_when_it_tests_another_python_than_the_one_on_the_path():
+    def said(folder):
+        return gpumatrix("plan", "--runner", "current", PATH=folder).stderr
+
+    assert f"own interpreter, {PYTHON}, and not {Path.cwd()}/theirs/bin/python." in said(own_environment())
+    assert said(Path(PYTHON).parent) == ""
 
 
 def test_wsl2():

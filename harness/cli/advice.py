@@ -10,7 +10,7 @@ import click
 
 from harness.cli.text import finding_text, mark, with_matrix
 from harness.domain.cell import LABELS
-from harness.domain.checkup import Checkup, FoundDevice
+from harness.domain.checkup import Checkup, FoundDevice, Interpreter
 from harness.domain.execution import printable
 from harness.domain.result import Diagnosis, PlannedCell
 
@@ -63,22 +63,32 @@ def _device_line(device: FoundDevice) -> str:
     )
 
 
+def _python_lines(python: Interpreter) -> list[str]:
+    which = "the first on the PATH" if python.on_path else "gpumatrix's own, since the PATH has none"
+    lines = [", ".join(filter(None, (python.path, python.version, which)))]
+    if python.on_path and not python.runs_gpumatrix:
+        lines.append(f"--runner current would test another: gpumatrix's own, {python.of_gpumatrix}")
+    return lines
+
+
 def show_checkup(checkup: Checkup) -> None:
     engine, torch = checkup.engine, checkup.torch
     build = torch and (f"{LABELS[torch.toolkit]} {torch.toolkit_version}" if torch.toolkit != "cpu" else "the CPU only")
     rows = {
         "System": [checkup.system],
-        "GPUs": [_device_line(device) for device in checkup.devices if device.vendor != "cpu"] or ["none found"],
+        "GPUs": [_device_line(device) for device in checkup.devices if device.vendor != "cpu"]
+        or ["none found of NVIDIA, AMD or Moore Threads; others are not supported"],
         "Device files": [
             f"{file}: {'can' if opens else 'cannot'} be opened" for file, opens in checkup.device_files.items()
         ],
         "Engine": [f"Docker {engine.version}" if engine.version else f"none, so cells run on venv. {engine.trouble}"],
         "GPU runtime": [", ".join(engine.gpu_runtimes) or "none (AMD cards need none)"] * bool(engine.version),
         "Disk": [f"{gigabytes:g} GB free for {folder}" for folder, gigabytes in checkup.free_gigabytes.items()],
+        "Python": _python_lines(checkup.python),
         "torch": [
             f"{torch.version} for {build}, in {torch.interpreter}"
             if torch
-            else "not installed; only --runner current needs it"
+            else f"{'not installed' if checkup.python.version else 'not known'} in {checkup.python.path}"
         ],
     }
     lines = [f"{label * (not row):14}{line}" for label, texts in rows.items() for row, line in enumerate(texts)]

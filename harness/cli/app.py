@@ -151,16 +151,17 @@ app.command("exec", context_settings={"allow_interspersed_args": False})(use.exe
 @flag("--downloads", "Also the cached wheels, pins, weights and models.")
 @flag("--dry-run", "Only list what would go.")
 @flag("--hosts", "Clean the engines that the matrix names under `hosts`, and not this machine.")
-@flag("--file -f", "That matrix. Default: matrix.yaml.", "FILE", type=PATH, default="matrix.yaml")
+@flag("--file -f", "That matrix. Default: matrix.yaml.", "FILE", type=PATH)
 @JSON
-def clean(downloads: bool, dry_run: bool, hosts: bool, file: Path, as_json: bool) -> None:
+def clean(downloads: bool, dry_run: bool, hosts: bool, file: Path | None, as_json: bool) -> None:
     """Remove the containers, images, volumes, environments and tokens that gpumatrix made. Results stay."""
     from harness.cli.display import live_progress
 
+    if file and not hosts:
+        raise InputError("-f names the matrix for --hosts, which is not given.", "Add --hosts, or leave out -f.")
+    hosts_of = file or Path("matrix.yaml") if hosts else None
     with live_progress() as progress:
-        removed = harness.clean(
-            downloads=downloads, dry_run=dry_run, hosts_of=file if hosts else None, progress=progress
-        )
+        removed = harness.clean(downloads=downloads, dry_run=dry_run, hosts_of=hosts_of, progress=progress)
     if as_json:
         print_json(removed=removed, dry_run=dry_run)
     else:

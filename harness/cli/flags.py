@@ -16,8 +16,18 @@ PATH = click.Path(path_type=Path, readable=False)  # a command says better what 
 AXES = "Axes (repeatable; they replace the file's)"
 
 
+def _only_value(ctx: click.Context, option: click.Parameter, values: tuple[object, ...]) -> object:
+    first, *others = dict.fromkeys(values or [None])
+    if others:
+        raise click.UsageError(f"Option '{option.opts[0]}' takes one value, and was given {len(others) + 1}.", ctx)
+    return first
+
+
 class Flag(click.Option):
     def __init__(self, names: list[str], section: str = "Options", **settings: Any) -> None:
+        if not settings.get("is_flag") and not settings.get("multiple"):  # click would keep the last of several
+            default = {"default": [settings["default"]]} if "default" in settings else {}
+            settings |= {"multiple": True, "callback": _only_value, **default}
         super().__init__(names, **settings)
         self.section = section
 
@@ -61,7 +71,6 @@ ALWAYS_OFFLINE = flag("--offline", "", hidden=True, expose_value=False)
 SHARED = together(
     flag("--file -f", "The matrix; matrix.yaml if it exists.", "FILE", type=PATH),
     flag("--only", "Only the cells whose id matches.", "GLOB", multiple=True),
-    flag("--driver", "The driver that the cells are for.", "VERSION"),
     flag("--os", "The system that the cells are for.", "linux|windows"),
     flag("--runner", "auto (the default), docker, venv or current.", "NAME"),
     flag("--profile", "standard (the default; GPT-2 124M) or quick (a small model).", "NAME"),
@@ -77,6 +86,7 @@ SHARED = together(
     _axis("rocm", "Such as 7.2."),
     _axis("musa", "Such as 4.2.0."),
     _axis("python", "Such as 3.11."),
+    _axis("driver", "The driver that a GPU's cell is for, such as 535."),
 )
 
 
@@ -86,6 +96,6 @@ def with_options(command: Command) -> Command:
     @functools.wraps(command)
     def wrapper(**values: Any) -> None:
         given = {field.name: values.pop(field.name, None) for field in fields(Options)}
-        command(Options(**{name: value for name, value in given.items() if value is not None}), **values)
+        command(Options(**{name: value for name, value in given.items() if value not in (None, ())}), **values)
 
     return SHARED(wrapper)

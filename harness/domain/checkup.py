@@ -27,6 +27,16 @@ class EngineFacts(Record):
     is_desktop: bool = False
 
 
+class Interpreter(Record):
+    """The one whose torch is looked at."""
+
+    path: str
+    version: str | None = None  # None: it does not answer
+    on_path: bool  # it is the PATH's `python`; without one, gpumatrix's own serves
+    runs_gpumatrix: bool = False
+    of_gpumatrix: str  # the interpreter that --runner current tests
+
+
 class InstalledTorch(Record):
     version: str
     toolkit: str
@@ -43,5 +53,6 @@ class Checkup(Record):
     engine: EngineFacts
     device_files: dict[str, bool]  # whether this user can open each
     free_gigabytes: dict[str, float]
+    python: Interpreter
     torch: InstalledTorch | None
     findings: list[Problem]

@@ -18,7 +18,7 @@ class Options:
     rocm: Sequence[str] = ()
     musa: Sequence[str] = ()
     python: Sequence[str] = ()
-    driver: str | None = None
+    driver: Sequence[str] | None = None
     os: str | None = None
     base_image: str | None = None
     runner: str = "auto"

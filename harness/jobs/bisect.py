@@ -29,7 +29,8 @@ def _at(options: Options, axis: str, version: str) -> Options:
 def _only_cell(options: Options, to_run: bool) -> tuple[Cell, bool]:
     """And whether this host has its device."""
     plan = make_plan(options, Progress(), to_run)
-    cells = plan.cells if options.device else [one for one in plan.cells if one.device.vendor != "cpu"] or plan.cells
+    made = [cell for cell in plan.cells if not cell.unmade]
+    cells = made if options.device else [one for one in made if one.device.vendor != "cpu"] or made
     if len(cells) != 1:
         found = f"{len(cells)}: {', '.join(cell.id for cell in cells[:4])}" if cells else "none"
         fix = "Name one value of each other axis, such as --device cpu --torch 2.8.0, or pick a mode with --only."

@@ -18,7 +18,7 @@ from harness.catalog.cards import architecture_of
 from harness.domain.checkup import Checkup, EngineFacts, FoundDevice, InstalledTorch, Problem
 from harness.domain.host import Card
 from harness.runners.docker.survey import survey
-from harness.runners.installed import users_torch
+from harness.runners.installed import users_python
 from harness.vendors import MAKERS, VENDORS
 from harness.vendors.bus import adapters, is_wsl
 
@@ -26,7 +26,7 @@ from harness.vendors.bus import adapters, is_wsl
 def doctor() -> Checkup:
     """The cards, drivers, engine, permissions, disk and installed torch, and what is wrong with them."""
     cards = [card for name, vendor in VENDORS.items() if name != "cpu" for card in vendor.listed()]
-    plugged, engine, torch = adapters(MAKERS), survey(), users_torch()
+    plugged, engine, (python, torch) = adapters(MAKERS), survey(), users_python()
     free = _free_gigabytes(cache_root(), None if engine.is_desktop else engine.folder)
     problems = [
         *drivers.missing_drivers(cards, plugged),
@@ -35,6 +35,7 @@ def doctor() -> Checkup:
         *drivers.surroundings(cards),
         *software.without_a_stack(cards),
         *software.engine(engine, cards),
+        *software.interpreter(python),
         *(software.installed_torch(*torch, cards) if torch else ()),
         *_prerequisites(cards, engine, torch[0] if torch else None),
         *software.disk(free, cards),
@@ -51,6 +52,7 @@ def doctor() -> Checkup:
         engine=engine,
         device_files=drivers.device_files(cards),
         free_gigabytes=free,
+        python=python,
         torch=torch[0] if torch else None,
         findings=sorted(dict.fromkeys(problems), key=lambda problem: not problem.blocks),
     )

@@ -27,7 +27,7 @@ def explain(log: str, *, device: str | None = None, driver: str | None = None, o
     if device and not named:
         raise InputError("--device: `auto` found no GPU on this host.", "Name the card, or leave --device out.")
     circumstances = Circumstances(flags.os or system_in(log) or this_system(), cards)
-    return read_log(log, Clues(circumstances, named[0] if named else None, flags.driver)).diagnosis
+    return read_log(log, Clues(circumstances, named[0] if named else None, next(iter(flags.driver), None))).diagnosis
 
 
 def read_text(file: Path) -> str:

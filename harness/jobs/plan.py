@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,7 +25,8 @@ from harness.matrix.load import Request, load
 from harness.matrix.lock import Lock, lock_path, read_lock
 from harness.matrix.schema import Flags, Layer
 from harness.matrix.shards import shards_of
-from harness.runners.installed import installed_stack
+from harness.matrix.unmet import unmet
+from harness.runners.installed import installed_stack, other_python
 from harness.vendors import cards_for, find_cards
 
 OPEN_TORCH = "No torch is named, so `run` takes the newest whose CPU build this host can fetch, which may be another."
@@ -75,6 +77,10 @@ def make_plan(
     request = load(options)
     lock = read_lock(request.file) if options.runner != "current" else None
     plan = expand(request, options, progress, lock, to_run, cards=cards, cpu_torch=cpu_torch)
+    for finding in plan.unmet:
+        progress.say(f"{finding.cause} {finding.fix}")
+    if options.runner == "current" and (other := other_python()):
+        progress.say(f"--runner current tests gpumatrix's own interpreter, {sys.executable}, and not {other}.")
     if options.locked and options.runner == "current":
         raise InputError("--locked: the current runner installs nothing.", "Use --runner docker or venv.")
     if options.locked and not lock:
@@ -130,7 +136,8 @@ def expand(
     compiling = {cell.image_key for cell in every if cell.settings.compile}
     chosen = {cell.id for cell in cells}
     selection = Selection(tuple(cell for cell in every if cell.id not in chosen), tuple(patterns), shard)
-    return Plan(cells, cards, request.file, compiling, circumstances, request.flags, selection)
+    in_vain = unmet(expansion, every, bool(patterns))
+    return Plan(cells, cards, request.file, compiling, circumstances, request.flags, selection, in_vain)
 
 
 def _with_cpu_torch(expansion: Expansion, patterns: Sequence[str], cpu_torch: TorchChooser | None) -> list[Cell]:
@@ -169,6 +176,12 @@ def _in_shard(
     return [cell for cell in cells if dealt[cell.id] == number], (number, max(dealt.values(), default=0))
 
 
+def _reasons(cell: Cell, forecast: Forecast) -> list[str]:
+    if cell.unmade:
+        return [f"{cell.unmade.cause} So this cell will be untested. {cell.unmade.fix}", *forecast.reasons]
+    return [*forecast.reasons, OPEN_TORCH] if cell.torch_is_default else forecast.reasons
+
+
 def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedCell]:
     """List the cells. Needs no engine, network or GPU."""
     planned = make_plan(options, progress or Progress())
@@ -180,7 +193,7 @@ def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedC
             driver=cell.device.driver,
             mode=cell.mode,
             prediction=forecast.prediction,
-            reasons=[*forecast.reasons, OPEN_TORCH] if cell.torch_is_default else forecast.reasons,
+            reasons=_reasons(cell, forecast),
             suggested_matrix=forecast.matrix,
             **cell.stack.versions,
         )

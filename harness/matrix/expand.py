@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from harness.domain.cell import ANY_DEVICE, WHEEL_TOOLKITS, Cell, Device, Stack, Toolkit, VendorName
+from harness.domain.cell import ANY_DEVICE, LABELS, WHEEL_TOOLKITS, Cell, Device, Stack, Toolkit, Unmade, VendorName
 from harness.domain.host import Card
-from harness.matrix.devices import AUTO, resolve_device
+from harness.matrix.devices import AUTO, is_auto, resolve_device
 from harness.matrix.document import Location
 from harness.matrix.layers import Placed, apply_layers
 from harness.matrix.load import Request
@@ -34,6 +34,21 @@ def overlay(*layers: Axes) -> Axes:
     return Axes.model_construct(**values)
 
 
+def entries_of(entry: Include) -> list[DeviceEntry]:
+    beside = {name: getattr(entry, name) for name in ("count", "driver") if getattr(entry, name)}
+    return [named.model_copy(update=beside) for named in entry.device]
+
+
+def _not_found(toolkit: Toolkit) -> Unmade:
+    cause = f"{LABELS[toolkit]} was asked for, and `auto` found no {VENDORS[VENDOR_OF[toolkit]].label} GPU."
+    return Unmade(cause, "If there should be one, `gpumatrix doctor` says what is wrong. Otherwise name the card.")
+
+
+def _not_listed(toolkit: Toolkit) -> Unmade:
+    cause = f"{LABELS[toolkit]} was asked for, and `devices` lists no {VENDORS[VENDOR_OF[toolkit]].label} GPU."
+    return Unmade(cause, f"Add `auto` or a card to `devices`, or remove the {LABELS[toolkit]} axis.")
+
+
 @dataclass(frozen=True)
 class Expansion:
     request: Request
@@ -57,6 +72,8 @@ class Expansion:
         unique: dict[str, tuple[Cell, Location]] = {}
         for cell, origin in self._all_cells():
             first, first_origin = unique.setdefault(cell.id, (cell, origin))
+            if cell.unmade:  # they come last, and any cell with that id says as much
+                continue
             if cell.asked[0] not in first.asked:
                 merged = replace(first, asked=first.asked + cell.asked, unnamed=first.unnamed & cell.unnamed)
                 unique[cell.id] = merged, first_origin
@@ -72,81 +89,149 @@ class Expansion:
     def _all_cells(self) -> Iterator[tuple[Cell, Location]]:
         matrix, flags = self.request.matrix, self.request.flags
         flagged, excluding = named_toolkits(flags), Rules(matrix.exclude, self.host)
-        for device, toolkit, origin in self._pairs(flagged):
+        listed: list[tuple[Cell, Location]] = []
+        for device, toolkit, origin in self.pairs():
             cells = list(self._cells_of(device, toolkit, []))
             kept = [cell for cell in cells if not excluding.picking(cell)]
             if flagged and flags.device:  # asked for by name, so it gets an answer
                 kept = kept or cells
-            yield from ((cell, origin) for cell in kept)
-        if not flagged and not flags.device:
-            for index, entry in enumerate(matrix.include):
-                yield from ((cell, ("include", index)) for cell in self._included(entry, ("include", index)))
+            listed += [(cell, origin) for cell in kept]
+        included = [
+            (cell, location)
+            for location, entry in self.includes
+            for device, toolkit in self.pairs_of(entry, location)
+            for cell in self._cells_of(device, toolkit, [(location, entry)])
+        ]
+        yield from (*listed, *included)
+        if self.for_any_host:
+            return
+        unmade = list(self._unmade_includes())
+        others = [cell for cell, _ in included] + unmade
+        unmade += [
+            replace(cell, unmade=why)
+            for device, toolkit, why in self._without_a_card([cell for cell, _ in listed], others)
+            for cell in self._cells_of(device, toolkit, [])
+            if not excluding.picking(cell)
+        ]
+        yield from ((cell, ()) for cell in unmade)
 
-    def _pairs(self, flagged: list[Toolkit]) -> Iterator[tuple[Device, Toolkit, Location]]:
+    @property
+    def includes(self) -> list[tuple[Location, Include]]:
+        flags = self.request.flags
+        entries = [] if named_toolkits(flags) or flags.device else self.request.matrix.include
+        return [(("include", index), entry) for index, entry in enumerate(entries)]
+
+    @property
+    def entries(self) -> list[DeviceEntry]:
+        """A file that only lists cells under `include` means those cells alone."""
         matrix, flags = self.request.matrix, self.request.flags
+        if named_toolkits(flags) and not flags.device:
+            return []
+        only_includes = matrix.include and not named_toolkits(matrix)
+        default = [] if only_includes else [DeviceEntry(name="cpu"), DeviceEntry(name=AUTO)]
+        return flags.device or matrix.devices or default
+
+    def pairs(self) -> Iterator[tuple[Device, Toolkit, Location]]:
+        flags, flagged = self.request.flags, named_toolkits(self.request.flags)
         if flagged and not flags.device:
             found = self._devices(DeviceEntry(name=AUTO), "", []) if self.to_run else []
             for toolkit in flagged:
-                vendor = VENDOR_OF[toolkit]
-                fitting = [device for device in found if device.vendor == vendor]
-                yield from ((d, toolkit, ()) for d in fitting or [Device(ANY_DEVICE, vendor, driver=flags.driver)])
-            return
-        # A file that only lists cells under `include` means those cells alone.
-        only_includes = matrix.include and not named_toolkits(matrix)
-        default = [] if only_includes else [DeviceEntry(name="cpu"), DeviceEntry(name=AUTO)]
+                fitting = [device for device in found if device.vendor == VENDOR_OF[toolkit]]
+                yield from ((d, toolkit, ()) for d in fitting or self._any_card(DeviceEntry(name=AUTO), toolkit))
         seen: dict[Device, tuple[Device, Location]] = {}
-        for index, entry in enumerate(flags.device or matrix.devices or default):
+        for index, entry in enumerate(self.entries):
             place = "--device" if flags.device else self.request.document.place(("devices", index))
             for device in self._devices(entry, place, flagged):
-                if device not in seen or entry.name.lower() != AUTO:  # a named entry may add a price
+                if device not in seen or not is_auto(entry):  # a named entry may add a price
                     seen[device] = device, ("devices", index)
         for device, origin in seen.values():
             yield from ((device, toolkit, origin) for toolkit in flagged or [VENDORS[device.vendor].toolkit])
 
+    def pairs_of(self, entry: Include, location: Location) -> Iterator[tuple[Device, Toolkit]]:
+        toolkits = named_toolkits(entry)
+        for named in entries_of(entry):
+            for device in self._devices(named, self.request.document.place(location), toolkits):
+                yield from ((device, toolkit) for toolkit in toolkits or [VENDORS[device.vendor].toolkit])
+
+    @cached_property
+    def found(self) -> set[VendorName]:
+        """The vendors of the cards that `auto` stands for."""
+        return {device.vendor for device in self._devices(DeviceEntry(name=AUTO), "", [])}
+
+    def _without_a_card(self, listed: list[Cell], included: list[Cell]) -> Iterator[tuple[Device, Toolkit, Unmade]]:
+        """For each toolkit that is named, and would otherwise be passed over in silence."""
+        flags, autos = self.request.flags, [entry for entry in self.entries if is_auto(entry)]
+        if not self.entries or (flags.device and (self.found or not autos)):  # the flags have narrowed the run
+            return
+        for toolkit in named_toolkits(flags) or named_toolkits(self.request.matrix):
+            vendor = VENDOR_OF[toolkit]
+            if autos:  # a card that is named and absent is `untested` itself
+                is_shown = any(cell.device.vendor == vendor and cell.expect != "fail" for cell in listed)
+                devices = [device for entry in autos for device in self._any_card(entry, toolkit)]
+                if vendor not in self.found and not is_shown:
+                    yield from ((device, toolkit, _not_found(toolkit)) for device in devices)
+            elif toolkit not in {*(paired for _, paired, _ in self.pairs()), *(c.stack.toolkit for c in included)}:
+                devices = self._any_card(DeviceEntry(name=AUTO), toolkit)
+                yield from ((device, toolkit, _not_listed(toolkit)) for device in devices)
+
+    def _unmade_includes(self) -> Iterator[Cell]:
+        for location, entry in [] if self.found else self.includes:
+            toolkits = named_toolkits(entry) or named_toolkits(self.request.matrix)
+            for named, toolkit in itertools.product(filter(is_auto, entries_of(entry)), toolkits):
+                for device in self._any_card(named, toolkit):
+                    cells = self._cells_of(device, toolkit, [(location, entry)])
+                    yield from (replace(cell, unmade=_not_found(toolkit)) for cell in cells)
+
+    def _any_card(self, entry: DeviceEntry, toolkit: Toolkit) -> list[Device]:
+        return self._on_each_driver([Device(ANY_DEVICE, VENDOR_OF[toolkit], entry.count, entry.driver)])
+
     def _devices(self, entry: DeviceEntry, place: str, toolkits: list[Toolkit]) -> list[Device]:
         assumed = VENDOR_OF[toolkits[0]] if len(toolkits) == 1 else None
         devices = resolve_device(entry, place, self.request.matrix.cards, self.host, assumed)
-        if self.for_any_host and entry.name.lower() == AUTO:
+        if self.for_any_host and is_auto(entry):
             devices += [Device(ANY_DEVICE, VENDOR_OF[one]) for one in toolkits or named_toolkits(self.request.matrix)]
-        driver = self.request.flags.driver
-        return [replace(device, driver=driver) if driver and device.vendor != "cpu" else device for device in devices]
+        return self._on_each_driver(devices)
 
-    def _cells_of(self, device: Device, toolkit: Toolkit, included: list[tuple[Location, Include]]) -> Iterator[Cell]:
-        matrix, entry = self.request.matrix, included[0][1] if included else None
+    def _on_each_driver(self, devices: list[Device]) -> list[Device]:
+        drivers = self.request.flags.driver
+        return [
+            replace(device, driver=driver)
+            for device in devices
+            for driver in (drivers if drivers and device.vendor != "cpu" else [device.driver])
+        ]
+
+    def outlines(self, device: Device, toolkit: Toolkit, entry: Include | None) -> Iterator[Cell]:
+        """Without their settings, and before the card or the host has a say in what was left out."""
+        matrix = self.request.matrix
         top = Axes.model_construct(musa=matrix.musa) if toolkit == "musa" else matrix
         axes = overlay(top, entry or Axes(), self.request.flags)
         modes: list[str | None] = [*(entry.mode if entry and entry.mode else matrix.modes)]
-        is_open = toolkit in WHEEL_TOOLKITS and not getattr(axes, toolkit) and not self.installed
         unnamed = frozenset(name for name in Axes.model_fields if not getattr(axes, name))
         for asked, stack in stacks_for(toolkit, axes, self.installed):
             for mode in modes or [None]:
                 if next(self._made) > CELL_LIMIT:
                     cause = f"this makes over {CELL_LIMIT:,} cells, with those that are excluded."
                     raise self.request.document.error((), cause, "Split the matrix.")
-                key = f"{asked}{FOR_DEVICE}{device.name} {mode or ''}".strip() if is_open else asked
-                locked = self.locked.get(key)
-                bare = Cell(device, locked or stack, mode=mode, python_is_default=not axes.python, asked=(key,))
-                bare = replace(bare, unnamed=unnamed)
-                if toolkit == "cpu" and not (axes.torch or locked or self.installed):
-                    bare = replace(bare, torch_is_default=True)
-                cell = self._settle(bare, included)
-                if bare.torch_is_default and self.cpu_torch and (chosen := self.cpu_torch(cell)):
-                    cell = self._settle(replace(bare, stack=replace(stack, torch=chosen)), included)
-                torch = bare.stack.torch if axes.torch or locked else None
-                python = bare.stack.python if axes.python or locked else None
-                better = self.choose(cell, torch, python) if is_open and self.choose else None
-                if better and locked in (None, better[0]):
-                    cell = self._settle(replace(bare, stack=better[0]), included, better[1])
-                yield cell
+                yield Cell(device, stack, mode=mode, python_is_default=not axes.python, unnamed=unnamed, asked=(asked,))
 
-    def _included(self, entry: Include, location: Location) -> Iterator[Cell]:
-        document = self.request.document
-        toolkits = named_toolkits(entry)
-        beside = {name: getattr(entry, name) for name in ("count", "driver") if getattr(entry, name)}
-        for named in entry.device:
-            for device in self._devices(named.model_copy(update=beside), document.place(location), toolkits):
-                for toolkit in toolkits or [VENDORS[device.vendor].toolkit]:
-                    yield from self._cells_of(device, toolkit, [(location, entry)])
+    def _cells_of(self, device: Device, toolkit: Toolkit, included: list[tuple[Location, Include]]) -> Iterator[Cell]:
+        for bare in self.outlines(device, toolkit, included[0][1] if included else None):
+            is_open = toolkit in WHEEL_TOOLKITS and toolkit in bare.unnamed and not self.installed
+            if is_open:
+                bare = replace(bare, asked=(f"{bare.asked[0]}{FOR_DEVICE}{device.name} {bare.mode or ''}".strip(),))
+            if locked := self.locked.get(bare.asked[0]):
+                bare = replace(bare, stack=locked)
+            elif toolkit == "cpu" and "torch" in bare.unnamed and not self.installed:
+                bare = replace(bare, torch_is_default=True)
+            cell = self._settle(bare, included)
+            if bare.torch_is_default and self.cpu_torch and (chosen := self.cpu_torch(cell)):
+                cell = self._settle(replace(bare, stack=replace(bare.stack, torch=chosen)), included)
+            torch = bare.stack.torch if "torch" not in bare.unnamed or locked else None
+            python = bare.stack.python if "python" not in bare.unnamed or locked else None
+            better = self.choose(cell, torch, python) if is_open and self.choose else None
+            if better and locked in (None, better[0]):
+                cell = self._settle(replace(bare, stack=better[0]), included, better[1])
+            yield cell
 
     def _settle(self, cell: Cell, included: Sequence[Placed], needed: Layer | None = None) -> Cell:
         matrix = self.request.matrix

@@ -132,7 +132,7 @@ class Matrix(Axes, Layer):
 
 class Flags(Axes):
     device: v.Several[NamedDevice] = []
-    driver: v.Driver | None = None
+    driver: v.Several[v.Driver] = []
     base_image: v.ImageName | None = None
     soak: v.Seconds = 0
     repeat: Annotated[int, Field(ge=1, le=1000)] | None = None

@@ -9,16 +9,16 @@ from importlib import metadata, util
 from pathlib import Path
 
 from harness.domain.cell import BUNDLED, FROM_BASE, Stack
-from harness.domain.checkup import InstalledTorch
+from harness.domain.checkup import InstalledTorch, Interpreter
 from harness.domain.versions import line_of, parts
 from harness.vendors.vendor import read, tool_output
 
 # Not the current folder, where a file could pose as any module.
 LOCATE = """
-import sys; del sys.path[0]
+import sys; sys.path[:] = filter(None, sys.path)
 import json, importlib.util as u
 found = {name: getattr(u.find_spec(name), "origin", None) for name in ("torch", "torch_musa", "numpy")}
-print(json.dumps([found, "%d.%d" % sys.version_info[:2]]))
+print(json.dumps([found, "%d.%d" % sys.version_info[:2], sys.prefix]))
 """
 
 
@@ -34,24 +34,38 @@ def installed_stack() -> Stack | None:
     return stack
 
 
-def users_torch() -> tuple[InstalledTorch, Stack] | None:
-    """This interpreter's, else that of the `python` on the PATH: gpumatrix often has an environment of its own."""
-    for python in dict.fromkeys(filter(None, (sys.executable, shutil.which("python"), shutil.which("python3")))):
-        with suppress(ValueError, KeyError, TypeError):
-            found, version = json.loads(tool_output(python, "-B", "-c", LOCATE))
-            if stack := _stack(found["torch"], bool(found["torch_musa"]), version):
-                numpy = Path(found["numpy"]).parent.parent.glob("numpy-*-info") if found["numpy"] else ()
-                facts = InstalledTorch(
-                    version=stack.torch,
-                    toolkit=stack.toolkit,
-                    toolkit_version=stack.toolkit_version,
-                    python=version,
-                    numpy=next((folder.stem.split("-")[1] for folder in numpy), None),
-                    interpreter=python,
-                    site=str(Path(found["torch"]).parents[1]),
-                )
-                return facts, stack
-    return None
+def _on_the_path() -> str | None:
+    return shutil.which("python") or shutil.which("python3")
+
+
+def other_python() -> str | None:
+    """The `python` on the PATH, if it is not of this interpreter's environment, as under pipx."""
+    python = _on_the_path()
+    return python if python and Path(python).parent.resolve() != Path(sys.executable).parent.resolve() else None
+
+
+def users_python() -> tuple[Interpreter, tuple[InstalledTorch, Stack] | None]:
+    """The `python` on the PATH, and its torch. Only where there is none, this interpreter."""
+    on_path = _on_the_path()
+    python = Interpreter(path=on_path or sys.executable, on_path=bool(on_path), of_gpumatrix=sys.executable)
+    try:  # a wrapper or a sitecustomize may print first
+        found, version, prefix = json.loads(tool_output(python.path, "-B", "-c", LOCATE).splitlines()[-1])
+    except (ValueError, IndexError, TypeError):
+        return python, None
+    python = python.model_copy(update={"version": version, "runs_gpumatrix": prefix == sys.prefix})
+    if not (stack := _stack(found["torch"], bool(found["torch_musa"]), version)):
+        return python, None
+    numpy = Path(found["numpy"]).parent.parent.glob("numpy-*-info") if found["numpy"] else ()
+    torch = InstalledTorch(
+        version=stack.torch,
+        toolkit=stack.toolkit,
+        toolkit_version=stack.toolkit_version,
+        python=version,
+        numpy=next((folder.stem.split("-")[1] for folder in numpy), None),
+        interpreter=python.path,
+        site=str(Path(found["torch"]).parents[1]),
+    )
+    return python, (torch, stack)
 
 
 def _stack(origin: str | None, has_musa: bool, python: str) -> Stack | None:

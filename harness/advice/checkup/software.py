@@ -10,7 +10,7 @@ from harness.catalog.cards import canonical_name
 from harness.catalog.signatures import signatures
 from harness.catalog.torch_builds import needs_numpy_1
 from harness.domain.cell import FROM_BASE, WHEEL_TOOLKITS, Cell, Device, Stack
-from harness.domain.checkup import EngineFacts, InstalledTorch, Problem
+from harness.domain.checkup import EngineFacts, InstalledTorch, Interpreter, Problem
 from harness.domain.host import Card, this_system
 from harness.domain.versions import parts
 from harness.vendors import VENDORS
@@ -73,8 +73,14 @@ def disk(free: Mapping[str, float], cards: Sequence[Card]) -> Iterator[Problem]:
             yield Problem(cause=f"{folder} has {gigabytes:g} GB free, and one stack can take {needed}.", fix=fix)
 
 
+def interpreter(python: Interpreter) -> Iterator[Problem]:
+    if not python.version:
+        cause = f"{python.path} does not answer as a Python 3, so its torch was not looked at."
+        yield Problem(cause=cause, fix="Activate the environment that you work in, and run `gpumatrix doctor` again.")
+
+
 def installed_torch(torch: InstalledTorch, stack: Stack, cards: Sequence[Card]) -> Iterator[Problem]:
-    """It blocks nothing: only --runner current uses it."""
+    """It blocks nothing: a cell in an image or a venv has a torch of its own."""
     pip = f"{torch.interpreter} -m " if " " not in torch.interpreter else f'"{torch.interpreter}" -m '
     if needs_numpy_1(torch.version) and parts(torch.numpy or "") >= (2,):
         cause = f"The installed torch {torch.version} cannot exchange arrays with NumPy {torch.numpy}."

@@ -50,7 +50,7 @@ def options_of(reproduce: str) -> Options:
         name = "file" if word == "-f" else word.removeprefix("--").replace("-", "_")
         default = getattr(Options(), name, None)
         value = True if default is False else next(words, "")
-        given[name] = [*given.get(name, ()), value] if default == () else value
+        given[name] = [*given.get(name, ()), value] if default == () or name == "driver" else value
     if is_masked(given.get("base_image", "")):  # the cache has been emptied, or it is another host's
         del given["base_image"]
     return Options(**{name: value for name, value in given.items() if name in REPRODUCED})
