@@ -14,7 +14,7 @@ class Section(BaseModel):
 
 
 class RunSettings(Section):
-    env: dict[v.Variable, v.Text] = {}
+    env: dict[v.Variable, v.Value] = {}
     public_env: v.MaybeNone[v.Variable] = []
     checks: v.MaybeNone[v.Text] = []
     dtype: v.Dtype | None = None

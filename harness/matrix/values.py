@@ -149,6 +149,23 @@ def _setup(text: str) -> str:
     return text
 
 
+def _variable(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", text, re.ASCII):
+        name, equals, _ = text.partition("=")
+        fix = "Write `NAME: value`." if equals else "Use letters, digits and underscores."
+        raise ValueError(f"{name + '=...' * bool(equals)!r} is not a variable's name.", fix)
+    return text
+
+
+def _value(text: str) -> str:
+    """An error does not quote it, since it may be a secret."""
+    if re.search(r"[\x00\ud800-\udfff]", text):
+        raise ValueError("this value is not plain text.", "Remove the control character.")
+    if re.fullmatch(r"HIDDEN-VALUE(-\w\w)?", text):
+        raise ValueError(f"`{text}` is the mask that a result shows for a value.", "Put your own value in its place.")
+    return text
+
+
 def _sbatch_option(text: str) -> str:
     if not (found := re.fullmatch(r"--([a-z-]+)(=[ -~]+)?", text)) or found[1] not in SBATCH_OPTIONS:
         fix = f"Write one such as --mem=16G. These are passed on: {', '.join(sorted(SBATCH_OPTIONS))}."
@@ -243,9 +260,8 @@ SlurmOption = Annotated[str, AfterValidator(_sbatch_option)]
 Count = Annotated[int, Field(ge=1, le=MOST_CARDS)]
 CardName = Annotated[str, AfterValidator(_card)]
 CardNames = Annotated[str, BeforeValidator(_together), AfterValidator(_cards)]
-Variable = Annotated[
-    str, AfterValidator(_matching(r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and underscores."))
-]
+Variable = Annotated[str, AfterValidator(_variable)]
+Value = Annotated[str, AfterValidator(_value)]
 Text = Annotated[
     str, AfterValidator(_matching(r"[^\x00\ud800-\udfff]*", "plain text", "Remove the control character."))
 ]

@@ -51,6 +51,7 @@ def options_of(reproduce: str) -> Options:
         default = getattr(Options(), name, None)
         value = True if default is False else next(words, "")
         given[name] = [*given.get(name, ()), value] if default == () or name == "driver" else value
-    if is_masked(given.get("base_image", "")):  # the cache has been emptied, or it is another host's
-        del given["base_image"]
+    for name in ("base_image", "registry"):
+        if is_masked(given.get(name, "")):  # the cache has been emptied, or it is another host's
+            del given[name]
     return Options(**{name: value for name, value in given.items() if name in REPRODUCED})
