@@ -22,7 +22,7 @@ from harness.domain.progress import Progress
 from harness.domain.result import Finding, PlannedCell
 from harness.matrix.expand import Expansion, TorchChooser
 from harness.matrix.load import Request, load
-from harness.matrix.lock import Lock, lock_path, read_lock
+from harness.matrix.lock import Lock, lacking_here, lock_path, read_lock
 from harness.matrix.schema import Flags, Layer
 from harness.matrix.shards import shards_of
 from harness.matrix.unmet import unmet
@@ -85,7 +85,8 @@ def make_plan(
         raise InputError("--locked: the current runner installs nothing.", "Use --runner docker or venv.")
     if options.locked and not lock:
         raise InputError(f"--locked: there is no {lock_path(request.file)}.", "Run `gpumatrix lock`.")
-    if lock and (loose := [cell.id for cell in plan.cells if not cell.pinned and plan.may_build(cell, options.force)]):
+    stale = [cell for cell in plan.cells if lock and lock.is_stale_for(cell, request.file)]
+    if loose := [cell.id for cell in stale if plan.may_build(cell, options.force)]:
         cause = f"{lock_path(request.file)} is stale: it does not pin {loose[0]}"
         cause += f" and {len(loose) - 1} more." if loose[1:] else "."
         fix = "Run `gpumatrix lock`, with the same flags for the axes."
@@ -185,6 +186,10 @@ def _reasons(cell: Cell, forecast: Forecast) -> list[str]:
 def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedCell]:
     """List the cells. Needs no engine, network or GPU."""
     planned = make_plan(options, progress or Progress())
+    for cell in planned.cells if options.locked else ():  # a build asks its runner instead
+        if planned.may_build(cell, options.force) and (lack := lacking_here(cell, options.runner, planned.flags.os)):
+            cause = f"{lock_path(planned.file)} is stale here: for {cell.id} it has no {lack}."
+            raise InputError(cause, "Run `gpumatrix lock` on such a machine, with the runner that it will use.")
     return [
         PlannedCell(
             id=cell.id,
