@@ -1,5 +1,5 @@
 # A job for each cell. Outside this repository, replace `uses: ./` by OWNER/gpumatrix@REF, and SOURCE by its git URL.
-# The matrix must name its cards: `auto` finds none on the machine that plans.
+# Name the cards in the matrix: on the machine that plans, `auto` finds none, and asks for a runner labelled `any`.
 name: GPU matrix, cell by cell
 
 on: workflow_dispatch
