@@ -2,6 +2,7 @@
 
 import io
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ from using import TEXT
 from harness.domain.errors import InputError
 from harness.domain.progress import Progress
 from harness.domain.use import Training
-from harness.inputs import texts
+from harness.inputs import tables, texts
 from harness.inputs.models import find_model
+from harness.jobs.train import _what_was_read
 from harness.workload.tokenizer import Tokenizer
 from harness.workload.use import corpus
 
@@ -20,6 +22,7 @@ END = "<|endoftext|>"
 SPOKEN = "\N{LEFT DOUBLE QUOTATION MARK}It\N{RIGHT SINGLE QUOTATION MARK}s a caf\xe9\N{RIGHT DOUBLE QUOTATION MARK}"
 FRENCH, POLISH = "O\xf9 est le ch\xe2teau? D\xe9j\xe0 tr\xe8s pr\xe8s, \xeatre l\xe0.", "Zażółć gęślą jaźń, proszę się."
 RUSSIAN = "Съешь же ещё этих мягких французских булок, да выпей чаю. Я иду."
+VALUES = ["NA", "null", "None", "nan", "N/A", "007", "1e5", "1.10", "TRUE", "2024-01-01", "  indented ", '5" #x \\']
 
 
 def read(content, name="a.txt", **flags):
@@ -83,6 +86,14 @@ def test_an_ambiguous_encoding_gets_a_message_and_then_the_flag_settles_it(text,
         ('id,body\n1,text\n2,"a\nb"', "a.csv", {"column": "body", "line_by_line": True}, ["text", "a", "b"]),
         ('{"id": 1, "text": "a\\nb"}\n\n{"id": 2, "text": null}\n"c"', "a.jsonl", {}, ["a\nb", "c"]),
         ('{"q": "a", "r": "b"}', "a.dat", {"column": "r"}, ["b"]),
+        ("id,text\n" + "".join(f"1,{word}\n" for word in VALUES), "a.csv", {}, VALUES),
+        ("text\n" + "\n".join(VALUES), "a.csv", {}, VALUES),
+        ('text\nHe said,"hi"\nplain, text\n"a\n\nb"', "a.csv", {}, ['He said,"hi"', "plain, text", "a\n\nb"]),
+        ('id,text\n1,a,,\n,\n\n\ufeff"ID","Text"\n2,b', "a.csv", {}, ["a", "b"]),
+        ("id,kind,text\n1,image,a\n2,text,b", "a.csv", {}, ["a", "b"]),
+        (',"Your\nname",text\n0,x,a', "a.csv", {}, ["a"]),
+        ("Text\nid,text\n1,a", "a.csv", {}, ["a"]),
+        ('id\ttext\n1\t"a\tb\nc"', "a.tsv", {}, ["a\tb\nc"]),
     ],
 )
 def test_lines_and_columns_become_texts(content, name, flags, expected):
@@ -101,7 +112,8 @@ def test_a_line_longer_than_a_piece_stays_one_text(monkeypatch):
         (b"\x1f\x8b\x08", "a.txt", {}, "gzip file"),
         (b"\x00\x00\x01\x02\x00\x00", "a.txt", {}, "not text"),
         (FRENCH.encode() + b"\n\xe9\n", "a.txt", {}, "a.txt:2: this line is not in UTF-8"),
-        (b"\x81", "a.txt", {"encoding": "cp1252"}, "not in cp1252"),
+        (b"\x81", "a.txt", {"encoding": "cp1252"}, "a.txt:1: .*not in cp1252"),
+        (b"\xef\xbb\xbfid,text\n1,\xef\xbf\xbd\n2,\xe9\n", "a.csv", {}, "a.csv:3: .*not in utf-8"),
         pytest.param(b"a\n" * 40000 + "b".encode("utf-16-le"), "a.txt", {}, "a.txt:40001: zero bytes", id="appended"),
         ("First row.\nSecond row.", "a.csv", {}, "does not look like a header"),
         ('text\n"Hi," she said', "a.csv", {}, "a.csv:2: this row cannot be read"),
@@ -109,7 +121,21 @@ def test_a_line_longer_than_a_piece_stays_one_text(monkeypatch):
         ("id,body\n1,text", "a.csv", {}, "--column: id, body"),
         ("id,body\n1,a", "a.csv", {"column": "bdy"}, "no column `bdy`"),
         ("id,text\n1,a\n2,b, c", "a.csv", {}, "a.csv:3: .*3 fields"),
-        ('id,text\n1,"a\n2,b', "a.csv", {}, "cannot be read"),
+        ('id,text\n1,"a\n2,b', "a.csv", {}, "a.csv:2: this row cannot be read"),
+        ("id,text\n1,one\nid;text\n2;two", "a.csv", {}, "a.csv:3: `id;text` has 1 field, .* has 2"),
+        ("text,id\none,1\ntwo", "a.csv", {}, "a.csv:3: `two` has 1 field"),
+        ("id,text\n1,a, b\n2,c, d", "a.csv", {}, "a.csv:2: .*3 fields"),
+        ('id,text\n1,"a\nb"\n2' + ",c" * 9, "a.csv", {}, "a.csv:4: [^\\d]*10 fields"),
+        ("id,text,\n1,a, b", "a.csv", {}, "a.csv:2: .*3 fields"),
+        ("id,text\n1,one\ntext,id\ntwo,2", "a.csv", {}, "a.csv:3: `text,id` is a second header"),
+        ("id,text\n1,one\ntext,label\ntwo,good", "a.csv", {}, "a.csv:3: `text,label` is a second header"),
+        ("text\none\nid,text\n2,two", "a.csv", {}, "a.csv:3: `id,text` is a second header"),
+        ('id\ttext\n1\t"a\nb"\n2', "a.tsv", {}, "a.tsv:4: `2` has 1 field"),
+        ('id\ttext\n1\t"Hi," she said\n2', "a.tsv", {}, "a.tsv:3: `2` has 1 field"),
+        ("Exported,2024-01-01\nid,text\n1,a", "a.csv", {}, "a.csv:1: `Exported,2024-01-01` (?s:.*)title.* line 2"),
+        ("Exported,2024-01-01\nid,body\n1,a", "a.csv", {"column": "body"}, "a.csv:1: `Exported,2024-01-01`"),
+        ("text,text\na,b", "a.csv", {}, "a.csv:1: several columns"),
+        ("id,text\n", "a.csv", {}, "holds no text"),
         ('{"text": "a"}\n{"txt": "b"}', "a.jsonl", {}, "a.jsonl:2 has no column `text`"),
         ('{"text": 4}', "a.jsonl", {}, "is not text"),
         (json.dumps([{"text": "a"}], indent=1), "a.json", {}, "one on each line"),
@@ -118,6 +144,42 @@ def test_a_line_longer_than_a_piece_stays_one_text(monkeypatch):
 def test_a_file_that_cannot_be_read_rightly_is_refused_with_the_place(content, name, flags, said):
     with pytest.raises(InputError, match=said):
         read(content, name, **flags)
+
+
+@pytest.mark.parametrize("bad", ["short", "1,long,row", "1" + ",long" * 9, '1,"a"b', '1,"open'])
+def test_a_bad_row_is_named_by_its_first_line_wherever_it_falls_in_a_chunk(monkeypatch, bad):
+    monkeypatch.setattr(tables, "CHUNK_ROWS", 4)
+    for rows in range(12):
+        with pytest.raises(InputError, match=f"a.csv:{4 + 3 * rows}: "):
+            read("Title\n\nid,text\n" + '1,"two\r\nlines"\n\n' * rows + f"{bad}\n2,b\n3,c\n", "a.csv")
+
+
+def test_a_table_of_long_rows_is_never_held_whole():
+    read("text\na", "a.csv")  # pandas is loaded
+    Path("a.csv").write_text("id,text\n" + "".join(f"{n},{n}{'word ' * 40_000}\n" for n in range(100)))
+    tracemalloc.start()
+    (reading,) = texts.gather([Path("a.csv")], Training(), Path("gathered"), Progress())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert reading.texts == 100 and peak < 10e6  # of 20 MB
+
+
+def test_each_file_says_how_many_texts_it_gave_and_what_was_passed_over(monkeypatch):
+    monkeypatch.setattr(texts, "PIECE", 5)
+    contents = {
+        "a.csv": "My table\nid,text\n1,a\n2,\n\n3,b",
+        "b.txt": f"one{' ' * 30}{END}{END}two{END}three{END}\n",
+        "c.jsonl": '{"text": "a"}\n\n{"text": null}\n{"text": ""}',
+    }
+    for name, content in contents.items():
+        Path(name).write_text(content)
+    paths = list(map(Path, contents))
+    assert list(_what_was_read(paths, texts.gather(paths, Training(), Path("gathered"), Progress()))) == [
+        "Read 2 texts from a.csv. 1 row had no text. Line 1, `My table`, is taken as a title.",
+        "Read 3 texts from b.txt.",
+        "Read 1 text from c.jsonl. 2 rows had no text.",
+        "Read 6 texts in all, from 3 files.",
+    ]
 
 
 def test_the_cache_goes_by_content():

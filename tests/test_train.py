@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import COMMAND, cells_of, environment, gpumatrix, hear_signals, write
+from safetensors.numpy import save_file
+from support import COMMAND, ROOT, cells_of, environment, gpumatrix, hear_signals, write
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from using import TEXT, TINY, inside, metrics, trained, weights
 from warm import UNTIMED
@@ -103,7 +104,7 @@ def test_stopping_and_resuming_gives_the_same_weights_bit_for_bit(passes, stop, 
     assert (losses("stopped"), set(files("stopped"))) == (losses("straight"), set(files("straight")))
 
 
-def test_ctrl_c_on_a_terminal_saves_and_a_second_run_is_kept_out_meanwhile():
+def test_ctrl_c_on_a_terminal_saves_and_a_second_run_is_kept_out_meanwhile(tmp_path):
     with subprocess.Popen(
         [*COMMAND, *TINY, "--save-to", "m", "--max-minutes", "10", "--evaluate-every", "2"],
         stderr=subprocess.PIPE,
@@ -114,7 +115,7 @@ def test_ctrl_c_on_a_terminal_saves_and_a_second_run_is_kept_out_meanwhile():
         preexec_fn=hear_signals,
     ) as process:
         shown = next(line for line in process.stderr if line.startswith("step 2 "))
-        refused = trained("m", "--max-minutes", "10", code=2)
+        refused = trained("m", "--max-minutes", "10", code=2, GPUMATRIX_CACHE=tmp_path / "of another node")
         os.killpg(process.pid, signal.SIGINT)
         printed = process.communicate()[0]
     assert (
@@ -191,10 +192,82 @@ def test_a_different_run_never_overwrites_a_folder_and_more_steps_extend_one():
     ):
         assert said in trained("m", "--steps", "2", *flags, code=2)["error"]["cause"]
     assert (files("m"), files("mine")) == (before, {"notes.txt": b"mine"})
-    assert trained("m", "--steps", "1")["step"] == 2 and files("m") == before
+    again = gpumatrix(*TINY, "--save-to", "m", "--steps", "1")
+    assert "No step was added" in again.stdout and "Saved" not in again.stdout and files("m") == before
+    assert "are cached" in again.stderr and "Read 1 text from text.txt." in again.stderr
     assert trained("m", "--steps", "4", "--batch-size", "4", "--accumulation", "2", "--lr", "1e-3")["step"] == 4
     assert [row["step"] for row in metrics("m")] == [0, 1, 2, 3, 4]
     assert trained("m", "--max-minutes", "0.005")["ending"] == "out of time"
+
+
+def append(folder, *names):
+    for name in names:
+        with Path(folder, name).open("a") as file:
+            file.write(" \n")
+
+
+def edit_weights(folder):
+    save_file({name: weight * 2 for name, weight in weights(folder).items()}, f"{folder}/model.safetensors")
+
+
+def edit_record(folder, **fields):
+    file = Path(folder, "gpumatrix.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | fields))
+
+
+@pytest.mark.parametrize("release", ["this", pytest.param("the first", marks=pytest.mark.slow)])
+def test_neither_a_repeat_nor_more_steps_replace_what_the_user_has_edited(release):
+    if release == "this":
+        words, step = (*TINY, "--save-to", "model"), trained("model", "--steps", "2")["step"]
+    else:  # whose folders hold no digests
+        shutil.copytree(ROOT / "tests/released/1", ".", dirs_exist_ok=True)
+        words, step = (json.loads(Path("model.json").read_text())[key] for key in ("train", "step"))
+    kept = ("config.json", "vocab.json", "tokenizer_config.json", "loss.svg")
+    append("model", *kept, "metrics.jsonl"), edit_weights("model"), edit_record("model", note="mine")
+    edited = files("model") | {".gpumatrix.lock": b""}
+
+    repeated = gpumatrix(*words, "--steps", step)
+    assert (repeated.returncode, files("model")) == (0, edited)
+    assert all(name in repeated.stderr for name in (*kept, "model.safetensors"))
+    refused = gpumatrix(*words, "--steps", step + 1)
+    assert (refused.returncode, files("model")) == (2, edited)
+    assert "model.safetensors is not as" in refused.stderr and "Move it out" in refused.stderr
+
+    Path("model/model.safetensors").rename("mine.safetensors")
+    outcome, now = json.loads(gpumatrix(*words, "--steps", step + 1, "--json").stdout), files("model")
+    assert (outcome["from_step"], outcome["step"], outcome["texts"]) == (step, step + 1, 1)
+    assert [now[name] for name in kept] == [edited[name] for name in kept] and weights("model")
+    assert now["metrics.jsonl"].startswith(edited["metrics.jsonl"]) and now["metrics.jsonl"] != edited["metrics.jsonl"]
+    assert json.loads(now["gpumatrix.json"])["note"] == "mine"
+
+
+@pytest.mark.slow
+def test_weights_that_are_edited_between_two_saves_stay_and_so_do_the_steps():
+    edit = """
+        from workload.use import loop
+        real = loop.Loop._step
+        def step(self):
+            if self.step == 3:
+                (self.folder.path / "model.safetensors").write_text("mine")
+            return real(self)
+        loop.Loop._step = step
+    """
+    error = trained("m", "--steps", "6", "--save-every", "2", code=2, **inside(edit))["error"]
+    assert "model.safetensors is not as" in error["cause"] and files("m")["model.safetensors"] == b"mine"
+    Path("m/model.safetensors").unlink()
+    assert trained("m", "--steps", "6")["from_step"] == 4
+
+
+@pytest.mark.slow
+def test_a_false_start_gives_way_to_another_run_but_the_users_files_in_it_do_not():
+    assert "Nothing was saved" in trained("m", "--steps", "9", "--lr", "1e30", code=1)["error"]["cause"]
+    write("m/config.json", "mine"), write("m/tokenizer.json", "mine"), append("m", "loss.svg")
+    before = files("m")
+    assert "config.json, tokenizer.json are not as" in trained("m", "--steps", "2", code=2)["error"]["cause"]
+    assert files("m") == before
+    Path("m/config.json").unlink(), Path("m/tokenizer.json").unlink()
+    trained("m", "--steps", "2")
+    assert [row["step"] for row in metrics("m")] == [0, 1, 2] and files("m")["loss.svg"] == before["loss.svg"]
 
 
 @pytest.mark.parametrize("every", ["2", "3"], ids=["in a later step", "in the step before a save"])

@@ -25,7 +25,11 @@ def show_training(outcome: Trained) -> None:
         as_text(read_metrics(Path(outcome.folder))),
         f"{outcome.ending.capitalize()} at step {outcome.step}: {', '.join(figures)}.",
     ]
-    lines.append(f"Saved to {outcome.folder}{'' if outcome.verified else ', and recorded as unverified'}.")
+    if outcome.step > outcome.from_step:
+        lines.append(f"Saved to {outcome.folder}{'' if outcome.verified else ', and recorded as unverified'}.")
+    else:
+        more = " A higher --steps or --epochs extends the run." * (outcome.ending == "finished")
+        lines.append(f"No step was added to {outcome.folder}.{more}")
     lines += ["The same command goes on from here."] * (outcome.ending != "finished")
     folder = outcome.folder if Path(outcome.folder).is_absolute() else f"./{outcome.folder}"  # not the model `gpt2`
     print(*lines, f"Try it: gpumatrix generate --model {shlex.quote(folder)}", sep="\n")

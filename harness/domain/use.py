@@ -89,6 +89,8 @@ class Provenance(Record):
 class Trained(Provenance):
     folder: str
     ending: Literal["finished", "out of time", "interrupted"]
+    texts: int  # how many were read
+    from_step: int  # where this call began
     step: int
     loss: float | None = None
     held_out_loss: float | None = None

@@ -3,25 +3,27 @@
 import statistics
 import uuid
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from filelock import Timeout
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 
-from harness.builds.cache import TOKENS, cache_folder, digest, lock
+from harness.builds.cache import TOKENS, cache_folder, digest
 from harness.builds.in_use import using_cache
 from harness.domain.errors import InputError
 from harness.domain.events import Event, Finished, Metrics, Said, Started
+from harness.domain.files import read_plain
 from harness.domain.host import Card
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.use import Trained, Training
 from harness.inputs.models import Model, find_model
-from harness.inputs.texts import content_key, gather
+from harness.inputs.texts import READER, Reading, content_key, gather
 from harness.jobs.gate import Ticket, admit
 from harness.jobs.session import Session
 from harness.report.loss_chart import as_svg
@@ -29,6 +31,8 @@ from harness.report.wording import rate
 from harness.results import trained
 from harness.results.store import write_atomically
 from harness.runners.ownership import hand_over
+
+MOST_FILES_LISTED, READINGS_LIMIT_BYTES = 10, 64 << 20
 
 
 @using_cache()
@@ -50,24 +54,40 @@ def train(
             f"--sequence-length: {asked.model} sees {model.context} tokens at most.", "Use that, or fewer."
         )
     run = trained.identity(asked, text_key, model.key)
+    trained.claim(folder, run)  # so that not even the lock is put into another's folder
     with _alone_in(folder):
         earlier = trained.claim(folder, run)
-        with _tokens(paths, asked, text_key, model, progress) as text:
+        with _tokens(paths, asked, text_key, model, progress) as (text, readings):
+            for line in _what_was_read(paths, readings):
+                progress.say(line)
             ticket = admit(options, "train", asked.precision, progress)
             progress.starting("train")
             session = Session(ticket, _cards_that_train(ticket), asked.precision or ticket.precision, progress)
             record = _record(
                 paths, asked, model, session, earlier.run if earlier else run, earlier.made_by if earlier else []
             )
-            with _prepared(folder, is_new=not earlier):
-                tokens = session.share("tokens", text.parent, writable=True)
-                places = {
-                    "text": f"{tokens}/{text.name}",
-                    "tokens": f"{tokens}/tokens.bin",
-                    "save_to": session.share("save", folder, True),
-                }
-                last = session.run("train", asked, model, Watcher(progress, asked).see, paths=places, record=record)
-    return _outcome(session, folder, last)
+            tokens, watcher = session.share("tokens", text.parent, writable=True), Watcher(progress, asked)
+            places = {
+                "text": f"{tokens}/{text.name}",
+                "tokens": f"{tokens}/tokens.bin",
+                "save_to": session.share("save", folder, True),
+            }
+            with _charted(folder, session.warn):
+                last = session.run("train", asked, model, watcher.see, paths=places, record=record)
+        return _outcome(session, folder, last, watcher.from_step, sum(reading.texts for reading in readings))
+
+
+def _what_was_read(paths: list[Path], readings: list[Reading]) -> Iterator[str]:
+    def counted(count: int, noun: str) -> str:
+        return f"{count:,} {noun}{'s' * (count != 1)}"
+
+    for path, reading in zip(paths, readings, strict=True):
+        notes = [f"{counted(reading.empty_rows, 'row')} had no text."] if reading.empty_rows else []
+        notes += reading.notes
+        if notes or len(paths) <= MOST_FILES_LISTED:
+            yield " ".join([f"Read {counted(reading.texts, 'text')} from {path}.", *notes])
+    if len(paths) > 1:
+        yield f"Read {counted(sum(reading.texts for reading in readings), 'text')} in all, from {len(paths):,} files."
 
 
 def _record(
@@ -95,50 +115,59 @@ def _cards_that_train(ticket: Ticket) -> Sequence[Card]:
 
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
-    guard = lock(f"training-{digest(str(folder.resolve()))}")
+    """The lock is in the folder, which is all that two nodes may share."""
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    guard = FileLock(folder / trained.LOCK)
     try:
         guard.acquire(blocking=False)
     except Timeout:
         raise InputError(f"Another run is training into {folder}.", "Wait for it, or give another --save-to.") from None
     try:
+        hand_over(made[-1] if made else folder)
         yield
     finally:
+        hand_over(folder)
+        with suppress(OSError):
+            if [path.name for path in folder.iterdir()] == [trained.LOCK]:  # nothing came of it
+                (folder / trained.LOCK).unlink()
         guard.release()
+        for path in made:
+            with suppress(OSError):  # only if it is empty
+                path.rmdir()
 
 
 @contextmanager
-def _tokens(paths: list[Path], asked: Training, text_key: str, model: Model, progress: Progress) -> Iterator[Path]:
+def _tokens(
+    paths: list[Path], asked: Training, text_key: str, model: Model, progress: Progress
+) -> Iterator[tuple[Path, list[Reading]]]:
     """Where the text is, beside the place for its tokens. It is not read again once they are cached."""
-    text = cache_folder(TOKENS) / digest(text_key, model.tokenizer_key) / f"{uuid.uuid4().hex}.txt"
+    text = cache_folder(TOKENS) / digest(text_key, model.tokenizer_key, READER) / f"{uuid.uuid4().hex}.txt"
     text.parent.mkdir(exist_ok=True)
+    kept, form, readings = text.with_name("readings.json"), TypeAdapter(list[Reading]), list[Reading]()
+    with suppress(OSError, ValueError):
+        readings = form.validate_json(read_plain(kept, READINGS_LIMIT_BYTES))
     try:
-        if text.with_name("tokens.bin").exists():
+        if text.with_name("tokens.bin").exists() and len(readings) == len(paths):
             progress.say("The tokens of this text are cached.")
         else:
-            gather(paths, asked, text, progress)
+            readings = gather(paths, asked, text, progress)
+            write_atomically(kept, form.dump_json(readings).decode())
         hand_over(text.parent)
-        yield text
+        yield text, readings
     finally:
         for left in text.parent.glob(f"{text.stem}.*"):
             left.unlink(missing_ok=True)
 
 
 @contextmanager
-def _prepared(folder: Path, is_new: bool) -> Iterator[None]:
-    made = [path for path in (folder, *folder.parents) if not path.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    if is_new:
-        trained.clear_false_start(folder)
-    hand_over(made[-1] if made else folder)
+def _charted(folder: Path, warn: Callable[[str], None]) -> Iterator[None]:
+    before = as_svg(trained.read_metrics(folder))
     try:
         yield
     finally:  # the chart of a run that went wrong is the one most needed
-        if chart := as_svg(trained.read_metrics(folder)):
-            write_atomically(folder / trained.CHART, chart)
-        hand_over(folder)
-        for path in made:
-            with suppress(OSError):  # only if nothing came of it
-                path.rmdir()
+        if not trained.put_chart(folder, as_svg(trained.read_metrics(folder)), before):
+            warn(f"{trained.CHART} is not as this run wrote it, so it was left as it is.")
 
 
 @dataclass
@@ -146,6 +175,7 @@ class Watcher:
     progress: Progress
     asked: Training
     steps: int | None = None
+    from_step: int | None = None
     recent: deque[float] = field(default_factory=lambda: deque(maxlen=20))  # the steps' seconds
     deadline: datetime | None = None
 
@@ -158,7 +188,7 @@ class Watcher:
             self._metrics(event)
 
     def _started(self, event: Started) -> None:
-        self.steps, minutes = event.steps, self.asked.max_minutes
+        self.steps, self.from_step, minutes = event.steps, event.step, self.asked.max_minutes
         self.deadline = datetime.now(UTC) + timedelta(minutes=min(minutes, 1e8)) if minutes else None
         passes = f", in {event.passes} passes" * (event.passes > 1)
         text = f"{event.tokens:,} tokens, of which {event.held_out * event.length:,} are held out."
@@ -184,13 +214,15 @@ class Watcher:
         self.progress.step("  ".join(words), row.held_out_loss is not None)
 
 
-def _outcome(session: Session, folder: Path, last: Finished) -> Trained:
+def _outcome(session: Session, folder: Path, last: Finished, from_step: int | None, texts: int) -> Trained:
     rows = trained.read_metrics(folder)
     speeds = [row.tokens_per_second for row in rows if row.tokens_per_second]
     return Trained(
         **dict(session.ticket.provenance(session.precision)),
         folder=str(folder),
         ending=last.ending,
+        texts=texts,
+        from_step=last.step if from_step is None else from_step,
         step=last.step,
         loss=next((row.loss for row in reversed(rows) if row.loss is not None), None),
         held_out_loss=next((row.held_out_loss for row in reversed(rows) if row.held_out_loss is not None), None),

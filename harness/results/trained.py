@@ -1,5 +1,6 @@
 """The folder of a training run, from the host's side: whose it is, and its metrics."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -13,9 +14,11 @@ from harness.domain.events import Metrics
 from harness.domain.files import open_plain, read_plain
 from harness.domain.result import Record
 from harness.domain.use import Training
-from harness.inputs.models import TOKENIZER, WEIGHTS
+from harness.inputs.models import WEIGHTS
+from harness.results.store import write_atomically
 
 RECORD, CHECKPOINT, METRICS, CHART = "gpumatrix.json", "checkpoint.safetensors", "metrics.jsonl", "loss.svg"
+LOCK, STAGING = ".gpumatrix.lock", ".gpumatrix.partial"
 RECORD_FORMAT = 1
 RECORD_LIMIT_BYTES, METRICS_LIMIT_BYTES = 16 << 20, 128 << 20
 # These may change when a run is resumed. The text's key stands for how the text is read.
@@ -60,7 +63,7 @@ def claim(folder: Path, run: Mapping[str, Any]) -> RunRecord | None:
     if file := next((path for path in (folder, *folder.parents) if path.is_file()), None):
         raise InputError(f"--save-to: {file} is a file.", "Name a folder.")
     record = read_record(folder)
-    if record is None and folder.exists() and any(path.name != ".partial" for path in folder.iterdir()):
+    if record is None and folder.exists() and any(path.name not in (LOCK, STAGING) for path in folder.iterdir()):
         raise InputError(
             f"{folder} is not empty, and holds no run of ours, so it was left as it is.", "Give another --save-to."
         )
@@ -95,10 +98,30 @@ def _difference(name: str, then: object, now: object) -> str:
     return "--{} was {}, not {}".format(name.replace("_", "-"), *words)
 
 
-def clear_false_start(folder: Path) -> None:
-    """A run that never saved leaves files of ours that another model's would not all replace."""
-    for name in (*TOKENIZER, "config.json", "generation_config.json", METRICS, CHART):
-        (folder / name).unlink(missing_ok=True)
+def put_chart(folder: Path, chart: str | None, before: str | None) -> bool:
+    """Replace or remove ours. False if the one there is not: ours ends in its own digest, or is the chart `before`."""
+    path = folder / CHART
+    if not chart and not before:  # the metrics were moved away, and the chart is all that shows them
+        return True
+    if os.path.lexists(path):
+        try:
+            found = read_plain(path, RECORD_LIMIT_BYTES).decode()
+        except (OSError, UnicodeError):
+            return False
+        drawing = found.rpartition("\n<!--")[0] or found
+        if found not in (_signed(drawing), before):
+            return False
+        if drawing == chart:
+            return True
+    if chart:
+        write_atomically(path, _signed(chart))
+    else:
+        path.unlink(missing_ok=True)
+    return True
+
+
+def _signed(chart: str) -> str:
+    return f"{chart}\n<!-- {hashlib.sha256(chart.encode()).hexdigest()[:16]} -->\n"
 
 
 def read_metrics(folder: Path) -> list[Metrics]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import random
 import time
@@ -16,12 +15,13 @@ from ..decoding import Decoder
 from ..training import Trainer
 from . import hints
 from .corpus import Corpus
-from .folder import RECORD, Folder
+from .folder import Folder
 from .order import STOP, Order, Refusal, tell
 from .plan import Plan
 from .pretrained import Origin
 from .sampling import Sampler, continuations
 from .team import Team
+from .written import WEIGHTS, left_alone, refusal
 
 SAVE_SECONDS = 600  # without --save-every
 SAMPLE_TOKENS = 60
@@ -41,6 +41,8 @@ class Loop:
     saved_step: int | None = None
     held_out: list[dict[str, Any]] = field(default_factory=list)
     record: dict[str, Any] = field(default_factory=dict)
+    companions: dict[str, bytes] = field(default_factory=dict)  # the files beside the weights
+    writes: bool = True
 
     def run(self, saved: dict[str, Any] | None) -> None:
         if saved:
@@ -48,6 +50,7 @@ class Loop:
             self.step = self.saved_step = saved["step"]
         was_done = self.step >= (self.plan.steps or math.inf)
         if self.team.leads:
+            self._claim(was_done)
             self._begin(saved["plan"] if saved and was_done else asdict(self.plan))
         asked, ending = self.order.training, "finished"
         started = last_saved = time.monotonic()
@@ -64,7 +67,7 @@ class Loop:
                 self._between(row, is_due)
             last_saved = time.monotonic() if is_due else last_saved
         if self.team.leads:
-            self._end(ending, was_done)
+            self._end(ending)
 
     def _step(self) -> dict[str, Any]:
         plan, team, start = self.plan, self.team, time.perf_counter()
@@ -139,11 +142,31 @@ class Loop:
         state = {"step": self.step, "plan": asdict(self.plan)}
         self.folder.save(self.trainer, {**state, "context": self.origin.config.context})
         self.saved_step = self.step
-        self._write_record()
+        self._export()
+
+    def _export(self) -> None:
+        self.folder.complete(self.companions)
+        self.folder.export(self.trainer)
+        self._write_record(self.step)
+
+    def _claim(self, was_done: bool) -> None:
+        """Refuse before the first step if a save would replace the user's work."""
+        folder, written = self.folder, self.folder.written
+        self.companions = self.origin.folder_files()
+        if self.step and not written.has_digests:
+            folder.adopt(self.trainer)
+        self.writes = not was_done or self._lacks_its_model()
+        changed, unlike = written.changed(), folder.unlike(self.companions)
+        # Those of a run that never saved may be another model's.
+        if in_the_way := (changed if self.writes else []) + ([] if self.step else unlike):
+            raise refusal(*in_the_way)
+        if changed or unlike:
+            tell("warning", text=left_alone(*changed, *unlike))
 
     def _begin(self, recorded_plan: dict[str, Any]) -> None:
         given, plan = self.order.record, self.plan
-        self.held_out = [row for row in self.folder.metrics_up_to(self.step) if "held_out_loss" in row]
+        last_kept = self.step or -1  # a new run measures step 0 again
+        self.held_out = self.folder.held_out_up_to(last_kept)
         made_by = [leg for leg in given["made_by"][:-1] if leg["from_step"] < self.step]
         made_by += [{**given["made_by"][-1], "from_step": self.step}] * (self.step < (plan.steps or math.inf))
         self.record = {
@@ -152,9 +175,9 @@ class Loop:
             "plan": recorded_plan,
             "warnings": hints.before(plan, self.order.is_pretrained),
         }
-        self._write_record()
-        for name, content in self.origin.folder_files().items():
-            self.folder.write(name, content)
+        if self.writes:
+            self._write_record(self.folder.written.record.get("step", 0) if self.step else 0)
+            self.folder.drop_metrics_after(last_kept)
         facts = {"tokens": self.corpus.tokens, "sequences": self.corpus.sequences, "held_out": self.corpus.held_out}
         tell("started", step=self.step, passes=self.passes, **facts, **asdict(plan))
         for text in self.record["warnings"]:
@@ -162,9 +185,9 @@ class Loop:
         if not self.step and self.corpus.held_out:
             self._report({"step": 0}, evaluate=True)
 
-    def _end(self, ending: str, was_done: bool) -> None:
-        if was_done:  # a kill may have come between the checkpoint and the model
-            self.folder.export(self.trainer)
+    def _end(self, ending: str) -> None:
+        if self.step and self.step == self.saved_step:
+            self._mend()
         self._save()
         if ending == "out of time" and self.step and self.held_out and self.held_out[-1]["step"] != self.step:
             self._report({"step": self.step}, evaluate=True)
@@ -172,10 +195,22 @@ class Loop:
             [] if self.order.is_pretrained else hints.from_scratch(self.plan, self.step)
         )
         self.record["warnings"] += warnings
-        self._write_record()
+        if self.writes:
+            self._write_record(self.saved_step or 0)
         for text in warnings if self.step else ():
             tell("warning", text=text)
         tell("finished", ending=ending, step=self.step)
 
-    def _write_record(self) -> None:
-        self.folder.write(RECORD, json.dumps({**self.record, "step": self.saved_step or 0}, indent=2).encode() + b"\n")
+    def _mend(self) -> None:
+        """Bring back what is missing beside the checkpoint, or is behind it."""
+        self.folder.complete(self.companions)
+        if self._lacks_its_model():
+            self._export()
+
+    def _lacks_its_model(self) -> bool:
+        """As after a kill between the checkpoint and the model."""
+        return self.folder.written.record.get("step") != self.step or not self.folder.written.has(WEIGHTS)
+
+    def _write_record(self, step: int) -> None:
+        """With the step of the model in the folder."""
+        self.folder.written.set_record({**self.record, "step": step})
