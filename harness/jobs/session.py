@@ -16,11 +16,12 @@ from pydantic import TypeAdapter
 from harness.advice.diagnosis import read_log
 from harness.builds.cache import SCRATCH, cache_folder
 from harness.domain.cell import PLUS
-from harness.domain.credentials import known_secrets, without_credentials
+from harness.domain.credentials import without_credentials
 from harness.domain.errors import GpumatrixError, HostError, InputError, StackError
 from harness.domain.events import Event, Finished, Refused, Said
 from harness.domain.execution import Log
 from harness.domain.host import Card
+from harness.domain.mask import Mask
 from harness.domain.progress import Progress
 from harness.domain.result import Result
 from harness.domain.use import Asked
@@ -79,11 +80,10 @@ class Session:
             return last
         if self.interrupted_at is not None and not last:
             raise KeyboardInterrupt
-        raise (
-            BLAME[last.blame](last.cause, last.fix)
-            if last
-            else _crash(code, without_credentials(log.text(), known_secrets(ticket.cell.settings.env)))
-        )
+        hide = Mask.of(ticket.cell)
+        if last:
+            raise BLAME[last.blame](hide(last.cause), last.fix)
+        raise _crash(code, without_credentials(hide(log.text())))
 
     def _order(self, task: str, asked: Asked, model: Model) -> dict[str, object]:
         cell, result, vendor = self.ticket.cell, self.ticket.result, VENDORS[self.cards[0].vendor]
