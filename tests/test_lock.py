@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -204,3 +204,43 @@ def test_the_docker_runner_follows_a_bases_digest_when_its_tag_has_moved(index, 
         for edition in editions:
             with suppress(docker.errors.APIError):
                 client.images.remove(edition, force=True)
+
+
+def test_a_changed_setup_makes_the_lock_stale_and_locking_again_moves_no_pin(index, monkeypatch):
+    def locked(setup):
+        without_torch(index, f"packages: pace\nsetup: {setup}")
+        return json.loads(harness.lock(harness.Options(runner="venv")).read_text())["layers"]
+
+    monkeypatch.setattr("harness.runners.venv.refuse_settings", lambda *_: None)  # so that no engine is needed
+    layers, options = locked("touch /a"), harness.Options(runner="venv", locked=True)
+    assert harness.plan(options)
+    for setup in ("touch /b", "[]"):
+        without_torch(index, f"packages: pace\nsetup: {setup}")
+        with pytest.raises(harness.GpumatrixError, match="is stale"):
+            harness.plan(options)
+    stand_ins.wheel("index", "pace", "2.0")
+    shutil.rmtree("cache/pins")
+    assert locked("touch /b") == layers and harness.plan(options)
+
+
+@pytest.mark.parametrize(
+    ("platform", "flags", "lack"),
+    [
+        ("linux-x86_64-py3.11", {}, None),
+        ("linux-aarch64-py3.11", {}, "wheels for linux-x86_64"),
+        ("linux-x86_64-py3.9", {}, "wheels for linux-x86_64"),
+        ("win32-amd64-py3.11", {"runner": "venv"}, "wheels for linux-x86_64"),
+        ("win32-amd64-py3.11", {"os": "windows"}, None),
+        ("linux-x86_64-py3.11", {"os": "windows"}, "wheels for win32"),
+        ("linux-x86_64-py3.11", {"runner": "docker"}, "base image"),
+    ],
+)
+def test_plan_holds_the_lock_against_the_platform(platform, flags, lack, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    write("matrix.yaml", "devices: cpu\ntorch: 2.8.0\nsetup: []")
+    images = {"cpu-torch2.8.0-py3.11": {"wheels": {platform: {"torch": "t"}}}}
+    write(
+        "matrix.lock", json.dumps({"format": 1, "matrices": {"matrix.yaml": {"images": images}}, "layers": {"t": {}}})
+    )
+    with pytest.raises(harness.GpumatrixError, match=f"it has no {lack}") if lack else nullcontext():
+        assert harness.plan(harness.Options(locked=True, **flags))

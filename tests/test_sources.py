@@ -1,6 +1,7 @@
 """Wheels come through the host's pip and uv settings. Every server here is the test's own, on loopback."""
 
 import base64
+import re
 import ssl
 import subprocess
 import threading
@@ -11,8 +12,9 @@ from pathlib import Path
 import pytest
 from stand_ins import wheel
 from support import expand, write
+from uv import find_uv_bin
 
-from harness.builds import sources, weights
+from harness.builds import sources, uv_settings, weights, wheelhouse, wheels
 from harness.builds.recipe import make_recipe
 from harness.builds.target import Target
 from harness.builds.wheelhouse import Wheelhouse
@@ -217,3 +219,81 @@ def test_weights_with_the_wrong_hash_are_never_used(monkeypatch):
     with pytest.raises(HostError, match="hash"):
         weights.published_weights(offline=False, progress=Progress())
     assert weights.published_weights(offline=True, progress=Progress()) is None
+
+
+@pytest.fixture
+def uv_files(monkeypatch, tmp_path):
+    """Folders for the user's and the system's settings, and a project to work in."""
+    monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "user"))
+    monkeypatch.setenv("XDG_CONFIG_DIRS", f"{tmp_path}/nothing:{tmp_path}/system")
+    write("system/uv/uv.toml", "")
+
+
+WORKSPACE = "[project]\nname = 'root'\nversion = '1'\n[tool.uv.workspace]\nmembers = ['mem*']\n[tool.uv]\n"
+MEMBER = "[project]\nname = 'member'\nversion = '1'\n[tool.uv]\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "variables"),
+    [
+        ({"user/uv/uv.toml": "", "system/uv/uv.toml": "[pip]\n", "uv.toml": ""}, {}),
+        ({"member/uv.toml": "", "member/pyproject.toml": "[tool.uv]\n", "uv.toml": ""}, {}),
+        ({"member/pyproject.toml": "[tool.other]\n", "pyproject.toml": "[tool.uv.pip]\n"}, {}),
+        ({"member/pyproject.toml": MEMBER, "pyproject.toml": WORKSPACE}, {}),
+        ({"member/pyproject.toml": MEMBER, "pyproject.toml": WORKSPACE.replace("mem*", "x*")}, {}),
+        ({"member/own.toml": "", "uv.toml": "", "user/uv/uv.toml": ""}, {"UV_CONFIG_FILE": "own.toml"}),
+        ({"system/uv/uv.toml": "", "uv.toml": ""}, {"UV_NO_CONFIG": "1"}),
+    ],
+)
+def test_we_read_the_settings_files_that_uv_reads(uv_files, files, variables, monkeypatch):
+    for number, (name, start) in enumerate(files.items()):
+        write(name, f"{start}extra-index-url = ['https://n{number}.invalid/simple']")
+    Path("member").mkdir(exist_ok=True)
+    monkeypatch.chdir("member")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    shown = subprocess.check_output([find_uv_bin(), "pip", "compile", "-", "--show-settings"], text=True, input="")
+    ours, theirs = (set(re.findall(r"n\d\.invalid", text)) for text in (str(uv_settings.addresses()), shown))
+    assert ours == theirs and bool(ours) != ("UV_NO_CONFIG" in variables)
+
+
+@pytest.mark.parametrize("place", ["uv.toml", "user/uv/uv.toml"])
+def test_uvs_proxy_serves_for_torchs_own_index(uv_files, place, monkeypatch):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", Path("user").absolute().as_uri())
+    with serving() as address:
+        write(place, f"http-proxy = 'http://{address}'")
+        assert staged(recipe("devices: cpu\ntorch: 2.8.0\nindex: http://mirror.invalid/simple")) == "2.8.0+cpu"
+
+
+@pytest.mark.parametrize(
+    ("place", "text"),
+    [
+        ("uv.toml", "[[index]]\nname = 'firm'\nurl = '{}'\ndefault = true"),
+        ("user/uv/uv.toml", "[[index]]\nname = 'firm'\nurl = '{}'\ndefault = true"),
+        (
+            "pyproject.toml",
+            "[[tool.uv.index]]\nname = 'firm'\nurl = '{}'\nexplicit = true\n[tool.uv.sources]\ntorch.index = 'firm'",
+        ),
+    ],
+    ids=["the project's", "the user's", "assigned to torch"],
+)
+def test_torch_comes_from_the_index_in_uvs_settings_with_its_login(uv_files, place, text, monkeypatch):
+    monkeypatch.setattr(wheels, "pytorch_index", lambda _: Path("user").absolute().as_uri())
+    monkeypatch.setenv("PIP_INDEX_URL", str(Path("system").absolute()))
+    monkeypatch.setenv("UV_INDEX_FIRM_USERNAME", "me")
+    monkeypatch.setenv("UV_INDEX_FIRM_PASSWORD", "hunter22")
+    with serving(password=b"me:hunter22") as address:
+        write(place, text.format(f"http://{address}/simple"))
+        assert staged(recipe()) == "2.8.0+cpu"
+    assert uv_settings.addresses() == [f"http://{address}/simple"]
+
+
+def test_a_project_lends_its_indexes_but_no_trust_and_a_broken_file_is_named(uv_files):
+    write("uv.toml", "\ufeffextra-index-url = ['https://theirs.invalid']\r\n")
+    write("user/uv/uv.toml", "extra-index-url = ['https://ours.invalid']")
+    assert [wheelhouse._is_trusted(f"https://{name}.invalid") for name in ("ours", "theirs")] == [True, False]
+    for text in ("index-url = [", "index = 'x'"):
+        write("uv.toml", text)
+        with pytest.raises(HostError, match=r"Cannot read uv's settings in .*uv\.toml"):
+            recipe()

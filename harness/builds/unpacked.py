@@ -36,6 +36,9 @@ def folders_of(names: Collection[str]) -> list[Path]:
 
 def drop(folder: Path) -> None:
     """uv downloads again whatever has gone from its cache. Its own `cache clean` cannot keep a version."""
+    for pointer in cache_folder(WHEELS).glob("wheels-v*/**/*.rev"):  # for a local wheel, uv would follow it regardless
+        if folder.name.encode() in pointer.read_bytes():
+            pointer.unlink()
     shutil.rmtree(folder.rename(folder.with_name(f"{folder.name}.gone")))  # never half there
 
 
