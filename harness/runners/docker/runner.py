@@ -131,7 +131,8 @@ class DockerRunner:
     def execute(self, environment: Environment, launch: Launch, log: Log) -> Execution:
         options = self._on_cards(environment, launch.cell, launch.cards or [Card("cpu", "cpu")], WORKLOAD_ENV)
         env = options["environment"]
-        files, secrets = launch.files(WEIGHTS if launch.weights else None, env), Secrets.take(env, environment.python)
+        files = launch.files(WEIGHTS if launch.weights else None, env)
+        secrets = Secrets.take(env, launch.cell.settings, environment.python)
         cargo = []
         if launch.weights:
             cargo.append(Cargo("weights", SHA256, {name: launch.weights / name for name in SHA256}, WEIGHTS))
@@ -212,7 +213,7 @@ class DockerRunner:
 
     @contextmanager
     def _started(self, environment: Environment, program: Program, options: dict[str, Any]) -> Iterator[Attached]:
-        secrets = Secrets.take(options["environment"], environment.python)
+        secrets = Secrets.take(options["environment"], program.cell.settings, environment.python)
         with trouble("The engine could not run it"):
             mounts = [
                 Mount(self.place(share), str(share.path.resolve()), "bind", read_only=not share.writable)

@@ -1,4 +1,4 @@
-"""The engine writes a container's variables to its disk, so credentials go in through a pipe and shared memory."""
+"""The engine writes a container's variables to its disk, so private ones go in through a pipe and shared memory."""
 
 import json
 from collections.abc import Sequence
@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from docker.models.containers import Container
 
-from harness.domain.credentials import holds_credential
+from harness.domain.cell import Settings
+from harness.domain.variables import private
 
+FOR_THE_ENGINE = ("NVIDIA_VISIBLE_", "NVIDIA_DRIVER_", "NVIDIA_REQUIRE_", "MTHREADS_", "AMD_VISIBLE_")
 FILE = "/dev/shm/gpumatrix-variables"
 RECEIVE = f"""
 import os, sys
@@ -37,9 +39,10 @@ class Secrets:
     python: str
 
     @classmethod
-    def take(cls, env: dict[str, str], python: str) -> "Secrets":
-        """Out of `env`."""
-        return cls({name: env.pop(name) for name in list(env) if holds_credential(name, env[name])}, python)
+    def take(cls, env: dict[str, str], settings: Settings, python: str) -> "Secrets":
+        """Out of `env`. The engine itself must see which cards a container gets."""
+        names = private(settings.env, settings.public_env).keys() & env
+        return cls({name: env.pop(name) for name in names if not name.startswith(FOR_THE_ENGINE)}, python)
 
     def before(self, command: Sequence[str]) -> list[str]:
         return [self.python, "-IS", "-c", AWAIT, *command] if self.values else list(command)
