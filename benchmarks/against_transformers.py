@@ -59,7 +59,7 @@ def peer(like: dict[str, Benchmark]) -> dict[str, Figures]:
     model = GPT2LMHeadModel.from_pretrained(str(weights), config=config, generation_config=GenerationConfig())
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5, fused=True)
     prompt = subject.batch(1, like["generate"].prompt_length or 0)
-    batch = subject.batch(like["train"].batch_size, like["train"].sequence_length)
+    batch = subject.batch(like["train"].batch_size or 0, like["train"].sequence_length or 0)
 
     def generate() -> int:
         count = like["generate"].sequence_length
@@ -122,14 +122,14 @@ def main() -> None:
     speeds = [
         report(name, [_figures(turn[name]) for turn in mine], [turn[name] for turn in theirs]) for name in TARGETS
     ]
-    show("generate-batch, ours", [turn["generate-batch"].tokens_per_second for turn in mine], "tokens/s")
+    show("generate-batch, ours", [turn["generate-batch"].speed for turn in mine], "tokens/s")
     show("the first token, ours", [turn["generate"].first_token_seconds or 0 for turn in mine], "s")
     show("the whole cell", cells, "s")
     sys.exit(min(speeds) < 1)
 
 
 def _figures(own: Benchmark) -> Figures:
-    return Figures(own.tokens_per_second, own.limit_tokens_per_second or 0, (own.peak_memory_bytes or 0) / 1e9)
+    return Figures(own.speed, own.limit_tokens_per_second or 0, (own.peak_memory_bytes or 0) / 1e9)
 
 
 if __name__ == "__main__":

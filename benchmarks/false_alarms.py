@@ -79,7 +79,7 @@ def tally(folder: Path, trials: list[int], baselines: list[Path], in_turn: bool)
         assert new.baseline and {row.in_turn for row in gate.comparisons} == {in_turn}, gate
         old = new.baseline.benchmarks if in_turn else load_given(base)[-1].result.benchmarks
         pairs = list(zip(old, new.benchmarks, strict=True))
-        medians = [after.tokens_per_second / before.tokens_per_second - 1 for before, after in pairs]
+        medians = [after.speed / before.speed - 1 for before, after in pairs]
         counts["gate"] += gate.regressed
         counts["undecided"] += not gate.regressed and any(row.verdict == "inconclusive" for row in gate.comparisons)
         counts["rule"] += min(medians) <= RULE

@@ -105,7 +105,7 @@ def test_resume_runs_only_what_has_no_result_or_ended_in_error(three_cells):
     second = cells_of("run", *VENV, "--resume", code=1)
     assert (second[:2], second[2]["status"], second[3], stored()) == (first[:2], "pass", first[3], 5)
 
-    three_cells.write_text(three_cells.read_text().replace("name: good", "name: good, env: {A: b}"))
+    three_cells.write_text(three_cells.read_text().replace("name: good", "name: good, env: {A: b}, public_env: A"))
     third = cells_of("run", *VENV, "--resume", code=1)
     assert (third[0]["settings"]["env"], third[1:], stored()) == ({"A": "b"}, second[1:], 6)
 

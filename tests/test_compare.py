@@ -11,7 +11,8 @@ from scipy import stats
 from support import gpumatrix, invented
 
 import harness
-from harness.domain.result import Finding, StoredSettings, Witness
+from harness.domain.result import Benchmark, Finding, Rerun, StoredSettings, Witness
+from harness.report.wording import gate_summary
 from harness.results.comparison import compare_results
 from harness.results.samples import estimate
 
@@ -31,24 +32,74 @@ def verdicts(*arguments):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "verdict"),
+    ("before", "after", "verdict", "code"),
     [
-        (STEADY, times(0.8), "regressed"),
-        (STEADY, times(1.25), "improved"),
-        (STEADY, STEADY[::-1], "unchanged"),
-        (STEADY, times(0.975), "unchanged"),  # significant, but small
-        (NOISY, times(0.8, NOISY), "inconclusive"),  # large, but not significant
-        (NOISY, NOISY, "inconclusive"),
-        ([100], [50], "inconclusive"),  # however steady its rounds
-        (STEADY, [50], "regressed"),
+        (STEADY, times(0.8), "regressed", 1),
+        (STEADY, times(1.25), "improved", 0),
+        (STEADY, STEADY[::-1], "unchanged", 0),
+        (STEADY, times(0.975), "unchanged", 0),  # significant, but small
+        (NOISY, times(0.8, NOISY), "inconclusive", 3),  # large, but not significant
+        (NOISY, NOISY, "inconclusive", 3),
+        ((100, 110, 90), (108, 98, 88), "inconclusive", 0),  # half the speed would have shown
+        ([100], [50], "inconclusive", 3),  # however steady its rounds
+        ([100], [100], "inconclusive", 3),
+        (STEADY, [50], "regressed", 1),
     ],
 )
-def test_a_slowdown_must_be_large_and_significant(before, after, verdict):
+def test_a_slowdown_must_be_large_and_significant(before, after, verdict, code):
     found = gate(timed(before), timed(after, 1))
     (row,) = found.comparisons
-    assert (row.verdict, found.exit_code()) == (verdict, int(verdict == "regressed"))
+    assert (row.verdict, found.exit_code()) == (verdict, code)
     assert row.change == pytest.approx(stats.gmean(after) / stats.gmean(before) - 1)
     assert (row.repeat is not None) == (verdict == "inconclusive") == (f"--repeat {row.repeat} " in row.reason)
+
+
+def test_a_gate_that_passes_says_how_large_a_slowdown_it_rules_out():
+    base, new = (100, 110, 90), (108, 98, 88)
+    found = gate(timed(base), timed(new, 1))
+    logs = ([math.log(speed) for speed in side] for side in (new, base))
+    bound = -math.expm1(stats.ttest_ind(*logs, alternative="greater").confidence_interval(0.95).low)
+    assert bound <= found.comparisons[0].rules_out < bound + 0.01 and math.ceil(100 * bound) == 18
+    assert "A slowdown of 18% is ruled out in 1 of 1 benchmarks" in gate_summary(found)
+    assert (found.exit_code(), found.exit_code(strict=True)) == (0, 1)
+
+
+@pytest.mark.parametrize("doubtful", [{"speeds": [52]}, {"speeds": times(0.5), "machine": 0.6}])
+def test_one_sound_cell_does_not_carry_another_that_may_have_lost_half_its_speed(doubtful):
+    base = [timed(id="sound"), timed([100] * len(doubtful["speeds"]))]
+    assert gate(base, [timed(day=1, id="sound"), timed(day=1, **doubtful)]).exit_code() == 3
+
+
+@pytest.mark.parametrize(("fields", "code"), [({}, 1), ({"expect": "fail"}, 0)])
+def test_a_new_cell_that_fails_fails_the_gate(fields, code):
+    assert gate(timed(), [timed(day=1), invented("fail", id="new", **fields)]).exit_code() == code
+
+
+def own(seconds, count=5):
+    rounds = [[seconds * 100 / speed] * 5 for speed in STEADY[:count]]
+    return Benchmark(name="test_mine.py::test_fft", seconds_per_call=seconds, spread=0, seconds=rounds, dtype="fp32")
+
+
+@pytest.mark.parametrize("other", [{}, {"checks_hash": "edited"}, {"profile": "quick", "workload": "newer"}])
+@pytest.mark.parametrize(("count", "code"), [(5, 1), (1, 3)])
+def test_the_users_own_benchmark_is_gated_like_ours(other, count, code):
+    base = timed(benchmarks=[benchmark(), own(0.01, count)])
+    assert gate(base, timed(day=1, benchmarks=[benchmark(), own(1, count)], **other)).exit_code() == code
+
+
+@pytest.mark.parametrize(
+    ("today", "verdict"),
+    [({}, "unchanged"), ({"checks_hash": "edited"}, "regressed"), ({"runner": "current"}, "regressed")],
+)
+def test_a_slowdown_in_the_users_own_code_does_not_cancel_out_in_turn(today, verdict):
+    base = timed(benchmarks=[own(0.01)])
+    turns = Rerun(id=base.id, time=base.time, benchmarks=[own(1)])
+    assert verdicts(base, timed(day=1, benchmarks=[own(1)], baseline=turns, **today)) == [verdict]
+
+
+def test_a_benchmark_that_is_no_longer_timed_is_missing():
+    found = gate(timed(benchmarks=[benchmark(), own(1)]), timed(day=1))
+    assert [(row.benchmark, row.verdict) for row in found.comparisons if row.fails] == [(own(1).name, "missing")]
 
 
 def test_the_threshold_moves_what_counts():
@@ -125,10 +176,9 @@ def test_a_cell_that_still_fails_does_not_hide_that_no_speed_was_judged():
     assert found.exit_code(strict=True) == 1 and "NO SPEED" in found.warnings[0]
 
 
-def test_a_selection_excuses_no_selected_cell_and_pairs_none_that_it_left_out():
-    assert gate(timed(), invented("untested", only=["other"])).regressed
+def test_a_selection_pairs_no_cell_that_it_left_out():
     added = timed(times(0.5), **on_torch("2.4.1"), only=["*2.4.1*"], unselected=[timed().id])
-    assert (verdicts(timed(), added), gate(timed(), added).regressed) == (["new", "missing"], False)
+    assert verdicts(timed(), added) == ["new", "missing"]
 
 
 def test_drift_cancels_in_turn():
@@ -182,7 +232,7 @@ def test_a_cpus_memory_after_the_checks_is_not_that_of_a_fresh_process():
 def test_only_like_work_compares(other):
     found = gate(timed(), timed(times(0.5), 1, **other))
     assert [(row.verdict, row.change) for row in found.comparisons] == [("not-comparable", None)]
-    assert (found.exit_code(), found.exit_code(strict=True)) == (0, 1) and "NOTHING" in found.warnings[0]
+    assert (found.exit_code(), found.exit_code(strict=True)) == (3, 1) and "NOTHING" in found.warnings[0]
 
 
 MENDED = {"workaround": "a remedy", "findings": [Finding(cause="As written, it fails.", fix="Paste", matrix="x")]}
@@ -197,45 +247,45 @@ SOUND = timed(checks=checks(flash="passed"))
         (SOUND, invented("incompatible"), "regressed", 1),
         (SOUND, invented("untested"), "missing", 1),
         (SOUND, invented("error"), "inconclusive", 3),
-        (SOUND, invented("built"), "not-comparable", 0),
+        (SOUND, invented("built"), "not-comparable", 3),
         (SOUND, timed(status="partial", checks=checks(flash="failed")), "regressed", 1),
         (SOUND, timed(checks=checks(flash="skipped")), "regressed", 1),
         (SOUND, timed(), "regressed", 1),
         (SOUND, timed(settings=StoredSettings(dtype="bf16")), "unchanged", 0),
-        (SOUND, timed(checks=checks(flash="skipped"), device_name="Another"), "not-comparable", 0),
+        (SOUND, timed(checks=checks(flash="skipped"), device_name="Another"), "not-comparable", 3),
         (SOUND, timed(status="partial", checks=checks(flash="failed"), device_name="Another"), "regressed", 1),
         (timed(), timed(status="workaround", **MENDED), "regressed", 1),
         (timed(), timed(status="workaround", workaround="written in the matrix"), "unchanged", 0),
         (timed(status="partial"), timed(), "improved", 0),
         (invented("built"), invented("built"), "unchanged", 0),
         (invented("built"), invented("fail", stage="libraries"), "regressed", 1),
-        (invented("built"), invented("fail", stage="logits", profile="standard"), "not-comparable", 0),
+        (invented("built"), invented("fail", stage="logits", profile="standard"), "not-comparable", 1),
         (invented("fail"), invented("fail"), "unchanged", 0),
         (invented("fail"), timed(), "improved", 0),
         (invented("fail"), invented("error"), "inconclusive", 3),
         (invented("error"), invented("error"), "inconclusive", 3),
-        (invented("error"), timed(), "new", 0),
-        (invented("untested"), invented("untested"), "not-comparable", 0),
+        (invented("error"), timed(), "new", 3),
+        (invented("untested"), invented("fail"), "new", 1),
+        (invented("untested"), invented("untested"), "not-comparable", 3),
     ],
 )
 def test_a_cell_that_got_worse_regresses(base, new, verdict, code):
-    found = gate(base, new)
+    found = gate(base, new.model_copy(update={"time": invented("pass", 1).time}))
     assert (found.comparisons[0].verdict, found.exit_code()) == (verdict, code)
 
 
 @pytest.mark.parametrize(
-    ("stored", "status", "code"),
+    ("only", "status", "code"),
     [
-        ({}, "pass", 1),
-        ({"only": ["other"]}, "pass", 0),
-        ({"only": ["*2.8.0*"]}, "pass", 1),
-        ({"selected": True}, "pass", 1),  # without its patterns, nothing shows that the cell was left out
-        ({}, "untested", 0),
+        ([], "pass", 1),  # its job, with an --only of its own, may have been lost
+        (["*2.13.0*"], "pass", 0),
+        (["*2.13.0*", "*2.8.0*"], "pass", 1),
+        ([], "untested", 0),
     ],
 )
-def test_a_vanished_cell_regresses_unless_cells_were_selected(stored, status, code):
-    found = gate([timed(), invented(status, **on_torch("2.8.0"))], timed(day=1, **stored))
-    assert ([row.verdict for row in found.comparisons], found.exit_code()) == (["unchanged", "missing"], code)
+def test_a_vanished_cell_regresses_unless_compare_itself_leaves_it_out(only, status, code):
+    sides = store("base", timed(), invented(status, **on_torch("2.8.0"))), store("new", timed(day=1, only=["*2.13.0*"]))
+    assert harness.compare(*sides, only=only).exit_code() == code
 
 
 def test_cells_pair_up_across_changes_and_the_verdict_names_them():
@@ -264,7 +314,8 @@ def test_cells_pair_up_across_changes_and_the_verdict_names_them():
     ],
 )
 def test_a_matrix_that_moves_on_keeps_its_order(before, after, pairs):
-    rows = gate(*([timed(**on_torch(version)) for version in side.split()] for side in (before, after))).comparisons
+    sides = ([timed(day=day, **on_torch(one)) for one in side.split()] for day, side in enumerate((before, after)))
+    rows = gate(*sides).comparisons
     assert {row.cell: row.base_cell for row in rows} == {
         on_torch(new)["id"]: old and on_torch(old)["id"] for new, old in pairs.items()
     }
@@ -303,13 +354,13 @@ def test_the_command():
     (row,) = json.loads(gpumatrix("compare", "base", "new", "--json").stdout)["comparisons"]
     assert (row["cell"], row["benchmark"], row["change"]) == (timed().id, "train", pytest.approx(-0.2))
     assert [harness.compare("base", "new", threshold=share).threshold for share in ("30%", "30", 0.3)] == [0.3] * 3
-    assert "has not run again" in harness.compare("base", "base").warnings[0]
+    assert "has not run again" in harness.compare("base", "base").warnings[-1]
 
 
 def test_judging_nothing_is_loud():
     sides = store("base", timed([100])), store("new", timed([50], 1))
     lax, strict = gpumatrix("compare", *sides, "--json"), gpumatrix("compare", *sides, "--strict")
-    assert (lax.returncode, strict.returncode) == (0, 1) and "No verdict" in strict.stdout
+    assert (lax.returncode, strict.returncode) == (3, 1) and "No verdict" in strict.stdout
     assert "NOTHING WAS JUDGED" in lax.stderr and "NOTHING WAS JUDGED" in strict.stderr
 
 
@@ -320,6 +371,8 @@ def test_judging_nothing_is_loud():
         ("compare . base", "holds no results"),
         ("compare base damaged", "damaged"),
         ("compare base base --threshold 150", "not a share"),
+        ("compare base base --only typo", "matches no cell"),
+        ("run --budget 5m", "--against"),
         ("run --against nowhere", "no folder nowhere"),
         ("run --repeat 0", "--repeat"),
         ("run --threshold 5", "--against"),

@@ -13,11 +13,14 @@ from support import COMMAND, QUICK_CPU, cells_of, environment, gpumatrix, invent
 from using import TINY, trained
 
 from harness import Options
+from harness.domain.cell import Cell, Device, Stack
 from harness.domain.errors import HostError
 from harness.domain.host import Card
 from harness.domain.progress import Progress
 from harness.domain.result import Benchmark, Check
+from harness.domain.workload import WORKLOAD
 from harness.jobs import gate
+from harness.jobs.gate import changes
 from harness.jobs.running.reproduce import options_of, reproduce_command
 from harness.jobs.session import broken_kernels
 from harness.results.privacy import host_id
@@ -25,13 +28,15 @@ from harness.results.store import results_folder, save
 from harness.runners.current import CurrentRunner
 
 L4, T4 = Card("nvidia", "L4", 0, "8.9", "580.9", "GPU-aa"), Card("nvidia", "T4", 1, "7.5", "580.9", "GPU-bb")
-CPU = Card("cpu", "cpu")
+CPU, STACK = Card("cpu", "cpu"), Stack("3.11", "2.13.0")
 
 
 @pytest.fixture
 def host(monkeypatch):
     cards = [CPU, L4, T4]
     monkeypatch.setattr(gate, "find_cards", lambda: cards)
+    monkeypatch.setattr(changes, "_as_written", lambda result, *_: Cell(Device(result.device, result.vendor), STACK))
+    write("m.yaml", "")
     return cards
 
 
@@ -51,7 +56,8 @@ def stored(card, train=1.0, generate=1.0, status="pass", **fields):
         "runner": "current",
         "image_id": CurrentRunner()._as_it_is().id,
         "benchmarks": speeds,
-        "reproduce": f"gpumatrix run -f gone.yaml --only {card.name.lower()}",
+        "workload": WORKLOAD,
+        "reproduce": f"gpumatrix run -f m.yaml --only {card.name.lower()}",
     }
     save(results_folder(Path("reports")), invented(status, **known | fields), "")
 
@@ -69,7 +75,7 @@ def test_the_fastest_pass_for_the_work_is_taken_and_named(host):
     stored(CPU, 999, 999), stored(L4, 20, 5), stored(T4, 10, 6), stored(T4, 9999, 9999, profile="quick", id="t4-small")
     stored(L4, 99, 99, host="another", id="elsewhere"), stored(L4, 99, 99, status="built", id="built")
     taken, said = admitted()
-    assert taken == "l4" and said.endswith("Name it with -f. Using l4 on the current runner: pass on 2026-01-01.")
+    assert taken == "l4" and said == "Using l4 on the current runner: pass on 2026-01-01."
     assert [admitted("generate")[0], admitted(only=["t4-*"])[0], admitted(device=["sm_75"])[0]] == [
         "t4",
         "t4-small",
@@ -88,6 +94,9 @@ def test_the_fastest_pass_for_the_work_is_taken_and_named(host):
         (replace(L4, name="L40"), {}, "this host has L40"),
         (L4, {"image_id": "other"}, "this interpreter or its packages have changed"),
         (L4, {"runner": "venv", "image_id": "other"}, "environment other is gone"),
+        (L4, {"workload": "timed-1.checked-0"}, "has other checks"),
+        (L4, {"workload": None}, "has other checks"),
+        (L4, {"reproduce": "gpumatrix run -f gone.yaml"}, "its matrix gone.yaml is not here"),
     ],
 )
 def test_the_gate_refuses_after_a_change_and_never_drops_to_the_cpu(host, now, then, said):
@@ -116,7 +125,7 @@ def test_no_flag_hides_a_later_failure(host):
     assert admitted(cudnn=["9.10"])[0] == "l4"
     stored(L4, status="fail", day=1, runner="venv")
     assert [admitted(**flags)[0] for flags in ({}, {"cudnn": ["9.10"]}, {"runner": "current"})] == [None] * 3
-    assert "`gpumatrix run -f gone.yaml --only l4`" in admitted()[1]
+    assert "`gpumatrix run -f m.yaml --only l4`" in admitted()[1]
 
 
 def test_a_later_result_that_cannot_be_read_might_be_a_failure(host):
@@ -124,6 +133,7 @@ def test_a_later_result_that_cannot_be_read_might_be_a_failure(host):
     write("reports/results/l4_20260101T000000Z_0.json", "{")
     assert admitted()[0] == "l4"
     write("reports/results/l4_20260103T000000Z_0.json", '{"format": 2}')
+    stored(CPU)
     assert admitted()[0] is None
     stored(L4, day=3)
     assert admitted()[0] == "l4"
@@ -138,17 +148,17 @@ def test_a_precision_counts_only_where_it_passed(host):
 
 def test_a_result_gives_back_the_flags_that_made_it():
     flags = Options(
-        file="a b.yaml", device=["RX 6600", "cpu"], rocm=["7.2"], driver="6", runner="venv", force=True, only=["x"]
+        file="a b.yaml", device=["RX 6600", "cpu"], rocm=["7.2"], driver=["6"], runner="venv", force=True, only=["x"]
     )
     assert options_of(reproduce_command("run", flags, Path(flags.file), None, None)) == flags
 
 
 def test_no_pass_exits_3_and_verify_or_unverified_goes_on():
     write("text.txt", "some words " * 200)
-    flags = ("--steps", "1", "--runner", "current", "--profile", "quick")
+    flags = ("--runner", "current", "--profile", "quick")
     assert "`gpumatrix run --runner current --profile quick`" in trained("m", *flags, code=3)["error"]["fix"]
     assert [gpumatrix(*command).returncode for command in (("exec", "--", "true"), ("generate",))] == [3, 3]
-    assert not Path("m").exists() and not trained("m", *flags, "--unverified")["verified"]
+    assert not Path("m").exists() and not trained("m", *flags, "--steps", "1", "--unverified")["verified"]
     assert trained("m", *flags, "--verify", "--steps", "2")["verified"]
     legs = json.loads(Path("m/gpumatrix.json").read_text())["made_by"]
     assert [(leg["from_step"], leg["verified"], bool(leg["unverified_because"])) for leg in legs] == [

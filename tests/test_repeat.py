@@ -1,10 +1,13 @@
 """--repeat and --against on real processes. The seconds that they report are scripted, so no test is timed."""
 
 import json
+import signal
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
-from support import QUICK_CPU, cells_of, gpumatrix, outcomes, write
+from support import COMMAND, QUICK_CPU, cells_of, environment, gpumatrix, outcomes, write
 
 import harness
 
@@ -27,6 +30,9 @@ if sys.orig_argv[1:3] == ["-m", "workload.worker"]:
     def scripted(self, event, **fields):
         if event == "benchmark" and pace == "crash":
             import ctypes; ctypes.string_at(0)
+        if event == "benchmark" and pace == "hang":
+            diary.with_name("hanging").touch()
+            import time; time.sleep(600)
         write(self, event, **fields | ({"seconds": [float(pace)] * 5} if event == "benchmark" else {}))
 
     Journal.write = scripted
@@ -107,6 +113,36 @@ def test_a_baseline_that_no_longer_runs_neither_fails_the_new_cell_nor_passes_fo
     assert (cell["status"], cell["baseline"], cell["repeats"]) == ("pass", None, 2)
     assert "could not be timed again" in cell["findings"][0]["cause"]
     assert not any(row["in_turn"] for row in document["comparisons"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_time_limit_leaves_the_turns_that_were_taken_and_reports_the_cells_that_were_not(number):
+    scripted("old", "1")
+    cells_of(*RUN, "--out", "base")
+    scripted("new", "1 1.01 hang", "modes: {first: {}, second: {}}")
+    command = [*RUN, "--against", "base", "--junit", "junit.xml", "--summary", "summary.md"]
+    with subprocess.Popen([*COMMAND, *command], env=environment(), stderr=subprocess.PIPE, text=True) as run:
+        while not Path("script/hanging").exists():
+            assert run.poll() is None
+            time.sleep(0.1)
+        run.send_signal(number)
+        assert "3 turns take about" in run.communicate()[1]
+    (result,) = (json.loads(path.read_text()) for path in Path("reports/results").glob("*.json"))
+    assert (result["status"], result["unfinished"], result["repeats"]) == ("pass", True, 2)
+    assert len(result["baseline"]["benchmarks"][0]["seconds"]) == 2
+    for report in (Path("junit.xml").read_text(), Path("summary.md").read_text()):
+        assert "unchanged" in report and "The run ended before this cell was done" in report
+    scripted("new", "1 1.01 hang", "modes: {first: {}}")
+    assert "kept from" not in gpumatrix(*RUN, "--resume").stderr
+
+
+def test_turns_end_with_the_budget_and_too_few_do_not_pass_the_gate():
+    cells_of(*RUN, "--out", "base")
+    done = gpumatrix(*RUN, "--against", "base", "--budget", "0.001s", "--repeat", "50")
+    assert done.returncode == 3 and "the --budget ends its turns at 0" in done.stderr
+    (result,) = (json.loads(path.read_text()) for path in Path("reports/results").glob("*.json"))
+    assert (result["status"], result["unfinished"], result["repeats"]) == ("pass", False, 0)
 
 
 @pytest.mark.usefixtures("untimed")

@@ -17,6 +17,7 @@ import harness
 from harness import render_report
 from harness.catalog.axes import versions_from
 from harness.domain.cell import Stack
+from harness.domain.errors import InputError
 from harness.domain.progress import Progress
 from harness.jobs.running.reproduce import options_of
 from harness.report.site import overview, render
@@ -154,7 +155,7 @@ def test_uv_knows_every_backend_that_we_name():
 def test_unlike_shapes_and_profiles_never_share_a_ranking_and_a_price_is_per_card():
     found = rankings(entries(*lab()))
     training = [[row.entry.id.partition("-py")[0] for row in one.rows] for one in found if one.shape.name == "train"]
-    assert [len(ids) for ids in training] == [8, 1, 1, 1]
+    assert [len(ids) for ids in training] == [9, 1, 1, 1]
     assert training[0][:2] == ["h100-cuda13.0-torch2.13.0"] * 2 and training[2:] == [
         ["cpu-cpu-torch2.13.0"],
         ["cpu-cpu-torch2.8.0"],
@@ -221,7 +222,7 @@ def test_a_rerun_renders_only_what_changed_and_ends_as_a_first_one_would(monkeyp
     write("reports/cells/mine.html", "mine")
     next(Path("reports/results").glob("t4-cuda13*.json")).unlink()
     next(Path("reports/results").glob("rx-6600*.log")).write_text("a log that came late")
-    Path("reports/cells/cpu-cpu-torch2.8.0-py3.11.html").write_text("damaged")
+    Path("reports/cells/cpu-cpu-torch2.8.0-py3.11.html").unlink()
     rendered, real = [], render.render_cell
     monkeypatch.setattr(render, "render_cell", lambda stored: rendered.append(stored[0].result.device) or real(stored))
     render_report(store("reports", [cell("T4", day=9)]))
@@ -313,13 +314,55 @@ def test_no_result_below_a_folder_is_passed_over():
     assert (done.stderr, len(list(Path("all/cells").iterdir()))) == ("", 4)
 
 
-@pytest.mark.parametrize("own", ["index.html", "table.md", "assets/site.css"])
+@pytest.mark.parametrize(
+    "own", ["index.html", "table.md", "assets/site.css", "badges/summary.svg", "table.schema.json"]
+)
 def test_the_users_own_files_are_not_overwritten(own):
     store("lab", [cell("T4")])
     mine = write(f"docs/{own}", "mine")
     for command in (["report", "lab"], ["run", "--device", "H100"]):
         done = gpumatrix(*command, "--out", "docs")
         assert (done.returncode, mine.read_text()) == (2, "mine") and own in done.stderr
+
+
+@pytest.mark.parametrize("name", ["table.csv", "index.html", "badges/summary.svg", "badges/devices/t4.svg"])
+def test_a_file_of_the_site_that_was_edited_is_not_overwritten(name):
+    render_report(store("reports", [cell("T4")]))
+    file = Path("reports", name)
+    edited = file.read_text() + "mine"
+    file.write_text(edited)
+    with pytest.raises(InputError, match=f"{name}, which has changed since"):
+        render_report(store("reports", [cell("T4", "fail", day=1)]))
+    assert file.read_text() == edited
+    file.unlink()
+    render_report()
+
+
+def test_a_users_file_is_neither_taken_for_a_new_cells_nor_removed():
+    render_report(store("reports", [cell("T4")]))
+    mine = write("reports/badges/devices/l4.svg", "mine")
+    copy = Path(shutil.copy("reports/badges/devices/t4.svg", "reports/badges/devices/kept.svg"))
+    render_report()
+    with pytest.raises(InputError, match="which it did not make"):
+        render_report(store("reports", [cell("L4")]))
+    assert mine.read_text() == "mine" and copy.exists()
+
+
+def test_a_site_is_still_ours_after_a_merge_a_checkout_on_windows_a_render_cut_short_or_without_its_list(monkeypatch):
+    render_report("other", folders=[store("other", [cell("L4"), cell("T4", day=1)])])
+    render_report(store("reports", [cell("T4")]))
+    shutil.copytree("other", "reports", dirs_exist_ok=True, copy_function=shutil.copy)
+    for file in Path("reports").glob("table.*"):
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(render, "render_overview", lambda *_: 1 / 0)
+        render_report(store("reports", [cell("T4", "fail", day=2)]))
+    render_report(store("reports", [cell("T4", day=3)]))
+    (written,) = Path("reports/assets").glob("written-*")
+    written.unlink()
+    render_report(store("reports", [cell("T4", "fail", day=4)]))
+    render_report("fresh", folders=["reports"])
+    assert site() == site("fresh")
 
 
 def test_it_needs_no_cache_engine_or_network():
@@ -340,7 +383,11 @@ def test_the_committed_site_is_what_its_results_give():
     subprocess.run(["tar", "-x"], input=committed("archive", "HEAD", "reports"), check=True)
     render_report("fresh", folders=["reports"])
     old, new = (
-        {name: re.sub(rb"<svg width.*?</svg>", b"", text) for name, text in site(out).items()}
+        {
+            name: re.sub(rb"<svg width.*?</svg>", b"", text)
+            for name, text in site(out).items()
+            if "/written-" not in name
+        }
         for out in ("reports", "fresh")
     )
     assert (

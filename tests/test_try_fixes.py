@@ -40,7 +40,7 @@ def test_a_library_that_aborts_is_diagnosed_from_the_log_as_explain_would():
 @pytest.mark.slow
 def test_a_remedy_that_works_is_printed_and_works_when_pasted():
     fault = inject("os.environ.get('NCCL_P2P_DISABLE') or wrap(dist, 'all_reduce', lambda f, x: f(x.zero_()))")
-    matrix = "devices: {name: cpu, count: 2}\nworkaround: {note: Mine, env: {KEPT: a b}}\n"
+    matrix = "devices: {name: cpu, count: 2}\nworkaround: {note: Mine, env: {KEPT: a b}, public_env: KEPT}\n"
     write("matrix.yaml", matrix)
     done = gpumatrix(*RUN, "--try-fixes", PYTHONPATH=f"{fault}:{Path(__file__).parent.parent}")
     assert (done.returncode, stored()) == (0, ["fail", "workaround"]), done.stdout

@@ -23,7 +23,7 @@ OUTLETS = together(
 TRYING = together(
     PRUNE,
     flag("--resume", "Only the cells that have no result yet, or ended in error."),
-    flag("--strict", "Also exit 1 on partial, a cell not run or an unexpected pass."),
+    flag("--strict", "Also exit 1 on partial, a cell not run, an unused override or an unexpected pass."),
     JSON,
     OUTLETS,
     SHARD,
@@ -51,20 +51,24 @@ def _try_cells(
 ) -> None:
     from harness.cli.display import live_progress
     from harness.cli.table import show_results
+    from harness.cli.text import Remarks
     from harness.cli.verdicts import show_gate
     from harness.jobs.outlets import Outlets
     from harness.jobs.run import drive, run_and_gate
     from harness.results.exit_codes import exit_code
 
-    page, outlets = str(options.output_folder / "index.html"), Outlets(junit, summary)
+    page, outlets = str(options.output_folder / "index.html"), Outlets(junit, summary, strict)
     outlets.check()
     try:
         with live_progress() as progress:
-            tried = run_and_gate(options, progress) if on_device else drive("build", options, progress)
+            if on_device:
+                tried = run_and_gate(options, progress, outlets.follow)
+            else:
+                tried = drive("build", options, progress, listener=outlets.follow)
     except KeyboardInterrupt:
-        complain(
-            GpumatrixError("Interrupted.", f"--resume goes on. The cells that had finished are in {page}."), as_json
-        )
+        if outlets.so_far:
+            outlets.write(outlets.so_far(), Remarks())
+        complain(GpumatrixError("Interrupted.", f"--resume goes on. What was measured is in {page}."), as_json)
         sys.exit(INTERRUPTED)
     results, gate = tried.results, tried.gate
     if as_json:
@@ -74,8 +78,12 @@ def _try_cells(
         show_results(results, page)
     if gate:
         show_gate(gate, as_json)
-    outlets.write(results, gate, strict, progress, tried.is_shard)
+    outlets.write(tried, progress)
     codes = {exit_code(results, strict, tried.is_shard), gate.exit_code(strict) if gate else 0}
+    if strict and tried.unmet:
+        for one in tried.unmet:
+            progress.say(f"This fails --strict: {one.cause}")
+        codes.add(1)
     sys.exit(min(codes - {0}, default=0))
 
 
@@ -90,6 +98,7 @@ def build(options: Options, strict: bool, junit: Path | None, summary: Path | No
 @flag("--try-fixes", "Retry a failed cell with the known remedies.")
 @REPEAT
 @flag("--against", "Time this output folder's stacks in turn with the new ones, and gate on them.", "BASE", type=PATH)
+@flag("--budget", "The most time for those turns, over all cells, such as 20m. Default: 10m a cell.", "TIME")
 @THRESHOLD
 @TRYING
 @flag("--jobs -j", "Run up to this many cells at once in a host, on separate cards.", "N", type=int, section=MANY)
@@ -104,25 +113,34 @@ def run(options: Options, strict: bool, junit: Path | None, summary: Path | None
 @click.argument("base", type=PATH)
 @click.argument("new", type=PATH)
 @THRESHOLD
-@flag("--strict", "Also exit 1 if nothing could be judged.")
+@flag("--only", "Only the cells whose id matches; the others may be missing.", "GLOB", multiple=True)
+@flag("--strict", "Also exit 1 if nothing could be judged at the threshold.")
 @ALWAYS_OFFLINE
 @JSON
 @OUTLETS
 def compare(
-    base: Path, new: Path, threshold: str | None, strict: bool, junit: Path | None, summary: Path | None, as_json: bool
+    base: Path,
+    new: Path,
+    threshold: str | None,
+    only: tuple[str, ...],
+    strict: bool,
+    junit: Path | None,
+    summary: Path | None,
+    as_json: bool,
 ) -> None:
     """Exit 1 if anything in the output folder NEW is worse than in BASE."""
     from harness.cli.text import Remarks
     from harness.cli.verdicts import show_gate
+    from harness.domain.comparison import Outcome
     from harness.jobs.outlets import Outlets
 
-    outlets = Outlets(junit, summary)
+    outlets = Outlets(junit, summary, strict)
     outlets.check()
-    gate = harness.compare(base, new, threshold=threshold)
+    gate = harness.compare(base, new, threshold=threshold, only=only)
     if as_json:
         print_json(**gate.model_dump(mode="json"))
     show_gate(gate, as_json)
-    outlets.write([], gate, strict, Remarks())
+    outlets.write(Outcome([], gate=gate), Remarks())
     sys.exit(gate.exit_code(strict))
 
 

@@ -1,10 +1,14 @@
 """What `compare` and `bisect` answer. These models are their --json."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
-from harness.domain.result import PASSING, Record, Status
+from harness.domain.result import PASSING, Finding, Record, Result, Status
 
 THRESHOLD = 0.05  # the least change that counts, unless the user says
+HALF = 0.5  # a gate that cannot rule out the loss of this much speed is no gate
+
 Change = Literal["regressed", "improved", "unchanged", "inconclusive", "not-comparable", "new", "missing"]
 
 
@@ -25,10 +29,21 @@ class Comparison(Record):
     processes: tuple[int, int] | None = None  # the baseline's and the new cell's
     in_turn: bool = False
     repeat: int | None = None  # the --repeat that should decide it
+    rules_out: float | None = None  # a slowdown of this share or more, at 95%
 
     @property
     def is_judged(self) -> bool:
         return self.fails or self.verdict in ("regressed", "improved", "unchanged")
+
+    @property
+    def is_telling(self) -> bool:
+        """It is judged, or at least rules out a large slowdown."""
+        return self.is_judged or (self.rules_out or 1) < HALF
+
+    def is_in_doubt(self, threshold: float) -> bool:
+        """The cell has not shown that it works, or it looks slower and may be much slower."""
+        looks_bad = not self.benchmark or (self.change or 0) <= -threshold
+        return self.status == "error" or (self.verdict == "inconclusive" and looks_bad and not self.is_telling)
 
 
 class Gate(Record):
@@ -41,16 +56,35 @@ class Gate(Record):
         return any(one.fails for one in self.comparisons)
 
     @property
-    def is_blind(self) -> bool:
-        """None of the speeds was judged; without any, none of the cells that had passed; without any, no cell."""
+    def _decisive(self) -> list[Comparison]:
+        """The speeds; without any, the cells that had passed; without any, all the cells."""
         speeds = [one for one in self.comparisons if one.benchmark]
         passes = [one for one in self.comparisons if one.base_status in PASSING and one.status]
-        return not self.regressed and not any(one.is_judged for one in speeds or passes or self.comparisons)
+        return speeds or passes or self.comparisons
+
+    @property
+    def is_blind(self) -> bool:
+        """It judged nothing at the threshold."""
+        return not self.regressed and not any(one.is_judged for one in self._decisive)
+
+    @property
+    def could_not_fail(self) -> bool:
+        return not self.regressed and not any(one.is_telling for one in self._decisive)
 
     def exit_code(self, strict: bool = False) -> int:
         if self.regressed or (strict and self.is_blind):
             return 1
-        return 3 if any(one.status == "error" for one in self.comparisons) else 0
+        return 3 if self.could_not_fail or any(one.is_in_doubt(self.threshold) for one in self.comparisons) else 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of a `run`, a `build` or a `compare`."""
+
+    results: list[Result]
+    is_shard: bool = False  # and another has cells that may run, so this one need not
+    gate: Gate | None = None
+    unmet: Sequence[Finding] = ()  # as in the plan
 
 
 class Step(Record):

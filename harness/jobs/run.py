@@ -1,36 +1,33 @@
 """`run` and `build`: plan, take the cells to where they run, and render the report."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from harness.builds.in_use import using_cache
-from harness.domain.comparison import Gate
+from harness.domain.comparison import Outcome
 from harness.domain.errors import InputError
 from harness.domain.host import Card
 from harness.domain.options import Options
 from harness.domain.progress import Progress
-from harness.domain.result import Result
+from harness.domain.result import EVIDENCE, Result
 from harness.jobs.cpu_torch import FetchableTorch
 from harness.jobs.plan import make_plan
 from harness.jobs.report import render_report
 from harness.jobs.running.baseline import share_of
-from harness.jobs.running.ledger import Ledger
+from harness.jobs.running.ledger import Ledger, new_run
 from harness.jobs.running.stages import Stages
 from harness.jobs.running.walk import Walk
 from harness.matrix.load import load, load_flags
 from harness.report.site.ownership import refuse_foreign
 from harness.results.comparison import compare_results
 from harness.results.pairing import baselines
-from harness.results.store import load_given, results_folder
+from harness.results.recorder import recording
+from harness.results.store import load_given
 from harness.runners.choice import Runners
 
-
-@dataclass(frozen=True)
-class Outcome:
-    results: list[Result]
-    is_shard: bool = False  # and another has cells that may run, so this one need not
-    gate: Gate | None = None
+# Called whenever there is news, and last as the run ends, however it does. It gets a way to the outcome so far.
+Listener = Callable[[Callable[[], Outcome]], None]
 
 
 def run(options: Options, *, progress: Progress | None = None) -> list[Result]:
@@ -43,12 +40,14 @@ def build(options: Options, *, progress: Progress | None = None) -> list[Result]
     return drive("build", options, progress or Progress()).results
 
 
-def run_and_gate(options: Options, progress: Progress) -> Outcome:
+def run_and_gate(options: Options, progress: Progress, listener: Listener = lambda _: None) -> Outcome:
     """The baseline is read first, so it may lie in the output folder."""
     if options.threshold is not None and not options.against:
         raise InputError("--threshold has nothing to judge.", "Add --against BASE, or give it to `compare`.")
+    if options.budget is not None and not options.against:
+        raise InputError("--budget is for the turns with a baseline.", "Add --against BASE, or leave it out.")
     against = baselines(load_given(Path(options.against))) if options.against else []
-    return drive("run", options, progress, against)
+    return drive("run", options, progress, against, listener)
 
 
 def _refuse_contradictions(command: str, options: Options) -> None:
@@ -64,7 +63,13 @@ def _refuse_contradictions(command: str, options: Options) -> None:
 
 
 @using_cache()
-def drive(command: str, options: Options, progress: Progress, against: Sequence[Result] = ()) -> Outcome:
+def drive(
+    command: str,
+    options: Options,
+    progress: Progress,
+    against: Sequence[Result] = (),
+    listener: Listener = lambda _: None,
+) -> Outcome:
     flags, hosts, cards = load_flags(options), None, None
     _refuse_contradictions(command, options)
     refuse_foreign(options.output_folder)
@@ -82,26 +87,37 @@ def drive(command: str, options: Options, progress: Progress, against: Sequence[
     is_gated = bool(options.against and against)
     against = share_of(against, plan, options.force) if is_gated else against
     stages = Stages(command == "run", options, plan, runners, progress, against)
-    ledger = Ledger(stages, results_folder(options.output_folder))
-    try:
-        if hosts:
-            from harness.jobs.running.fleet import Fleet
-
-            Fleet(ledger, hosts).run()
-        elif options.slurm:
-            from harness.jobs.running.slurm.client import Batch
-
-            Batch(ledger, load(options).matrix.slurm).run()
-        else:
-            _here(ledger)
-    finally:  # after Ctrl-C too, so that the page holds what was done
-        progress.expecting([])
-        progress.starting("rendering the report")
-        render_report(options.output_folder, progress=progress)
     is_shard = bool(flags.shard) and any(plan.may_build(cell, options.force) for cell in plan.selection.left_out)
-    results = [*(ledger.results[cell.id] for cell in plan.cells), *ledger.unstored]
-    gate = compare_results(against, results, flags.threshold) if is_gated and results else None
-    return Outcome(results, is_shard, gate)
+
+    def outcome() -> Outcome:
+        results = ledger.so_far()
+        is_idle = (
+            is_shard
+            and not any(one.status in EVIDENCE for one in against)
+            and all(one.status == "incompatible" for one in results)
+        )
+        gate = compare_results(against, results, flags.threshold) if is_gated and results and not is_idle else None
+        return Outcome(results, is_shard, gate, plan.unmet)
+
+    with recording(options.output_folder) as recorder:
+        ledger = Ledger(stages, recorder, new_run(stages), partial(listener, outcome))
+        try:
+            if hosts:
+                from harness.jobs.running.fleet import Fleet
+
+                Fleet(ledger, hosts).run()
+            elif options.slurm:
+                from harness.jobs.running.slurm.client import Batch
+
+                Batch(ledger, load(options).matrix.slurm).run()
+            else:
+                _here(ledger)
+        finally:  # after Ctrl-C too, so that the page holds what was done
+            listener(outcome)
+            progress.expecting([])
+            progress.starting("rendering the report")
+            render_report(options.output_folder, progress=progress)
+    return outcome()
 
 
 def _here(ledger: Ledger) -> None:

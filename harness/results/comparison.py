@@ -1,6 +1,6 @@
 """Two sets of results to a verdict for each cell and benchmark."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -13,6 +13,8 @@ from harness.results.statuses import first_cause, judge_status, unlike
 
 SHAPE = ("tokens", "batch_size", "sequence_length", "prompt_length", "cards")
 NOTHING_JUDGED = "NOTHING WAS JUDGED: this run shows neither a regression nor the absence of one."
+ONLY_LARGE = "No speed was decided at the threshold: this run rules out only the larger slowdowns that it names."
+NOT_RUN_AGAIN = "Both sides hold the very same result: it has not run again."
 NO_SPEED_JUDGED = "NO SPEED WAS JUDGED: this run shows neither a slowdown nor the absence of one."
 
 
@@ -32,27 +34,54 @@ class Pair:
 
     @property
     def tests(self) -> int:
-        is_timed = self.rerun or (self.base.benchmarks and not unlike(self.base, self.new, timed_version))
-        return len(self.new.benchmarks) if is_timed else 0
+        return sum(bool(self.rerun or (self.base.benchmarks and not self._unlike(one))) for one in self.new.benchmarks)
+
+    def _unlike(self, benchmark: Benchmark) -> list[str]:
+        """Our model and its profile do not bear on the user's own benchmarks."""
+        differing = unlike(self.base, self.new, timed_version)
+        return [word for word in differing if word == "device" or not benchmark.is_own]
+
+    def _shared(self, rerun: Rerun, benchmark: Benchmark) -> list[str]:
+        """What the baseline's turns had of today's. The user's old files are not kept."""
+        new = self.new
+        may_differ = (
+            self.base.checks_hash != new.checks_hash or new.runner == "current" or "PYTHONPATH" in new.settings.env
+        )
+        return [*rerun.unrestored, *["code of yours"] * (benchmark.is_own and may_differ)]
 
     def rows(self, threshold: float, tests: int) -> list[Comparison]:
         """The cell's own row only where it has news, or where there is no other."""
         base, new = self.base, self.new
+        is_copy = new.status in EVIDENCE and base == new
         verdict, reason = judge_status(base, new)
-        is_excused = new.is_excused
+        if is_copy:
+            verdict, reason = "inconclusive", NOT_RUN_AGAIN
+        is_excused, is_new_failure = new.is_excused, new.status == "fail" and base.status != "fail"
         own = Comparison(
             cell=new.id,
             verdict=verdict,
             reason=f"{reason.strip()}{' `expect: fail` excuses it.' * (is_excused and verdict == 'regressed')}",
             changed=changes(base, new),
-            fails=(verdict == "regressed" and not is_excused) or verdict == "missing",
+            fails=((verdict == "regressed" or is_new_failure) and not is_excused) or verdict == "missing",
             status=new.status,
             base_cell=base.id,
             base_status=base.status,
         )
-        both_ran = base.status in PASSING and new.status in PASSING
+        both_ran = base.status in PASSING and new.status in PASSING and not is_copy
         speeds = [self._row(own, one, threshold, tests) for one in new.benchmarks if both_ran]
+        speeds += self._gone(own) if both_ran and verdict != "regressed" else []
         return [own] * (verdict in ("regressed", "improved") or not speeds) + speeds
+
+    def _gone(self, own: Comparison) -> list[Comparison]:
+        """A test of the user's may still pass, and time nothing any more."""
+        facts = {"verdict": "missing", "reason": "It is no longer timed.", "fails": True}
+        return [
+            own.model_copy(update=facts | {"benchmark": one.name, "card": one.card})
+            for one in self.base.benchmarks
+            if one.is_own
+            and self.base.settings.checks == self.new.settings.checks
+            and not same_benchmark(one, self.new.benchmarks)
+        ]
 
     def _row(self, own: Comparison, after: Benchmark, threshold: float, tests: int) -> Comparison:
         stored, rerun = same_benchmark(after, self.base.benchmarks), self.rerun
@@ -61,8 +90,9 @@ class Pair:
         if rerun and in_turn:
             paired = _shaped(in_turn, after) or judge_speed(in_turn, after, threshold, tests * rerun.looks, None)
             # What both turns shared cancels out, so only the stored figures can show its effect.
-            if not rerun.unrestored or paired.verdict == "regressed" or found.change is None:
-                note = f" Both turns had today's {' and '.join(rerun.unrestored)}." * bool(rerun.unrestored)
+            shared = self._shared(rerun, after)
+            if not shared or paired.verdict == "regressed" or found.change is None:
+                note = f" Both turns had today's {' and '.join(shared)}." * bool(shared)
                 found, before = replace(paired, reason=paired.reason + note), in_turn
         # On a CPU the figure is the whole process's, and the checks leave much behind.
         is_alike = before is in_turn or self.new.vendor != "cpu" or bool(self.base.repeats) == bool(self.new.repeats)
@@ -83,7 +113,7 @@ class Pair:
         return own.model_copy(update=vars(found) | facts)
 
     def _against_stored(self, before: Benchmark | None, after: Benchmark, threshold: float, tests: int) -> Judgement:
-        if differing := unlike(self.base, self.new, timed_version):
+        if differing := self._unlike(after):
             return Judgement("not-comparable", f"The two differ in {' and '.join(differing)}.")
         if before is None:
             return Judgement("new", "The baseline has no such benchmark.")
@@ -110,7 +140,8 @@ def _pairs(base: dict[str, list[Result]], new: dict[str, list[Result]]) -> Itera
 
 def _added(result: Result) -> Comparison:
     reason = f"The baseline has no such cell. It is {result.status}. {first_cause(result)}".strip()
-    return Comparison(cell=result.id, verdict="new", reason=reason, status=result.status)
+    fails = result.status == "fail" and not result.is_excused
+    return Comparison(cell=result.id, verdict="new", reason=reason, fails=fails, status=result.status)
 
 
 def _lost_shard(new: Sequence[Result]) -> int | None:
@@ -120,40 +151,53 @@ def _lost_shard(new: Sequence[Result]) -> int | None:
     return next((number for number in range(1, count + 1) if (number, count) not in present), None)
 
 
-def _vanished(old: Result, is_selection: bool, lost_shard: int | None) -> Comparison:
-    fails = old.status in EVIDENCE and not is_selection
-    why = "has no new result" if fails else "was not selected" if is_selection else "had never run"
-    reason = f"It was {old.status}, and {why}."
-    if fails and lost_shard:
+def _vanished(old: Result, is_leftover: bool, lost_shard: int | None, is_selection: bool) -> Comparison:
+    fails = old.status in EVIDENCE
+    reason = f"It was {old.status}, and {'has no new result' if fails else 'had never run'}."
+    if fails and is_leftover:
+        reason += " An earlier run left one in the folder, but a later run of the matrix did not have the cell."
+    elif fails and lost_shard:
         reason += f" Shard {lost_shard} is not there: copy its results in, or gate each shard with `run --against`."
+    elif fails and is_selection:
+        reason += " If its job was lost, run it. If it was left out on purpose, give `compare` the same --only."
     return Comparison(
         cell=old.id, verdict="missing", reason=reason, fails=fails, base_cell=old.id, base_status=old.status
     )
 
 
-def _was_left_out(name: str, new: Sequence[Result]) -> bool:
-    """By the --only of every run among them."""
-    patterns = {pattern for one in new for pattern in one.only}
-    return bool(new) and all(one.only for one in new) and not any(fnmatchcase(name, one) for one in patterns)
+def _warnings(gate: Gate) -> list[str]:
+    if gate.could_not_fail:
+        warnings = [NO_SPEED_JUDGED if any(row.is_judged for row in gate.comparisons) else NOTHING_JUDGED]
+    else:
+        warnings = [ONLY_LARGE] * gate.is_blind
+    if copies := sorted({row.cell for row in gate.comparisons if row.reason == NOT_RUN_AGAIN}):
+        warnings.append(f"Both sides hold the very same result of {', '.join(copies)}: it has not run again.")
+    return warnings
 
 
 def compare_results(
-    base: Sequence[Result], new: Sequence[Result], threshold: float, folder: Sequence[Result] = ()
+    base: Sequence[Result],
+    new: Sequence[Result],
+    threshold: float,
+    only: Sequence[str] = (),
+    leftovers: Collection[str] = (),
 ) -> Gate:
-    """`folder` is all that `new` was picked from, since a replaced result still tells what its run asked for."""
+    """With `only`, just the pairs in which either id matches. `leftovers` are ids in `new` that do not count."""
+
+    def is_wanted(*results: Result) -> bool:
+        return not only or any(fnmatchcase(one.id, pattern.lower()) for one in results for pattern in only)
+
+    new = [result for result in new if result.id not in leftovers]
     before, after = by_id(base), dict(sorted(by_id(new).items()))
     pairs = {id(pair.new): pair for pair in _pairs(before, after)}
-    tests, lost_shard = max(1, sum(pair.tests for pair in pairs.values())), _lost_shard(folder)
-    rows = [
-        row
-        for result in (result for results in after.values() for result in results)
-        for row in (pairs[id(result)].rows(threshold, tests) if id(result) in pairs else [_added(result)])
-    ]
+    tests, rows = max(1, sum(pair.tests for pair in pairs.values() if is_wanted(pair.base, pair.new))), []
+    for result in (result for results in after.values() for result in results):
+        pair = pairs.get(id(result))
+        if is_wanted(result, pair.base if pair else result):
+            rows += pair.rows(threshold, tests) if pair else [_added(result)]
     paired = {pair.base.id for pair in pairs.values()} | set(after)
-    vanished = [olds[-1] for name, olds in sorted(before.items()) if name not in paired]
-    rows += [_vanished(old, _was_left_out(old.id, folder or new), lost_shard) for old in vanished]
+    vanished = [olds[-1] for name, olds in sorted(before.items()) if name not in paired and is_wanted(olds[-1])]
+    lost_shard, is_selection = _lost_shard(new), not only and any(one.selected or one.only for one in new)
+    rows += [_vanished(old, old.id in leftovers, lost_shard, is_selection) for old in vanished]
     gate = Gate(comparisons=rows, threshold=threshold)
-    warnings = [NO_SPEED_JUDGED if any(row.is_judged for row in rows) else NOTHING_JUDGED] * gate.is_blind
-    if copies := sorted({pair.new.id for pair in pairs.values() if pair.base == pair.new}):
-        warnings.append(f"Both sides hold the very same result of {', '.join(copies)}: it has not run again.")
-    return gate.model_copy(update={"warnings": warnings})
+    return gate.model_copy(update={"warnings": _warnings(gate)})

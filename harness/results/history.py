@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from harness.domain.comparison import THRESHOLD
 from harness.domain.result import EVIDENCE, Result
 from harness.results.comparison import Pair
-from harness.results.latest import latest
+from harness.results.current import Standing
 from harness.results.pairing import changes, partner
 from harness.results.store import Stored
 
@@ -41,13 +41,13 @@ def _event(new: Result, standing: Sequence[Stored]) -> Event:
 
 
 def history(stored: Sequence[Stored], most: int) -> list[Event]:
-    """The last `most`, from results in time order. Judged as `compare` would, so noise is not marked."""
-    standing: dict[str, list[Stored]] = {}
+    """The last `most`, from results in their order. Judged as `compare` would, so noise is not marked."""
+    standings: dict[str, Standing] = {}
     events = []
     for left, item in zip(range(len(stored), 0, -1), stored, strict=True):
-        new, earlier = item.result, standing.get(item.result.host, [])
+        new, standing = item.result, standings.setdefault(item.result.host, Standing())
         if left <= most:
-            events.append(_event(new, earlier) if new.status in EVIDENCE else Event(new))
+            events.append(_event(new, standing.evidence) if new.status in EVIDENCE else Event(new))
         if new.status in EVIDENCE:
-            standing[new.host] = latest([*earlier, item])
+            standing.add(item)
     return events

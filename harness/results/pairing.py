@@ -10,7 +10,8 @@ from harness.domain.cell import LABELS
 from harness.domain.result import EVIDENCE, Result, StoredSettings
 from harness.domain.versions import parts
 from harness.domain.workload import workload_name
-from harness.results.latest import latest
+from harness.results.current import current
+from harness.results.marks import changed_variables
 from harness.results.store import Stored
 
 ABSENT = "none"
@@ -73,49 +74,26 @@ def pair_ids(base: Mapping[str, Traits], new: Mapping[str, Traits], unselected: 
 
 
 def by_id(results: Sequence[Result]) -> dict[str, list[Result]]:
-    """Each cell's, oldest first."""
+    """Each cell's, in the order given."""
     grouped: dict[str, list[Result]] = {}
-    for result in sorted(results, key=lambda one: one.time):
+    for result in results:
         grouped.setdefault(result.id, []).append(result)
     return grouped
 
 
 def baselines(stored: list[Stored]) -> list[Result]:
-    return [item.result for item in latest(stored)]
-
-
-def newest(stored: list[Stored]) -> list[Result]:
-    """Each cell's last word per host and profile. Unlike in the report, an error is not hidden by an earlier pass."""
-    standing: dict[tuple[str, str], list[Result]] = {}
-    for new in (item.result for item in stored):
-        earlier = standing.get((new.id, new.host), [])
-        if new.status == "built" and any(old.profile for old in earlier):
-            continue
-        kept = [old for old in earlier if new.profile and old.profile not in (None, new.profile)]
-        standing[new.id, new.host] = [*kept, new]
-    results = [result for results in standing.values() for result in results]
-    tried = {result.id for result in results if result.status != "untested"}
-    answered = {one.id: one.time for one in sorted(results, key=lambda one: one.time) if one.status in EVIDENCE}
-
-    def stands(result: Result) -> bool:
-        """Another host may have taken the cell over."""
-        if result.status == "error":
-            return result.time >= answered.get(result.id, result.time)
-        return result.status != "untested" or result.id not in tried
-
-    return list(filter(stands, results))
+    return [item.result for item in current(stored)]
 
 
 def partner(candidates: Sequence[Result], profile: str | None, host: str, device_name: str | None) -> Result:
-    """Of one cell's results, the most alike, and of those the newest."""
+    """Of one cell's results, the most alike, and of those the last."""
     return max(
-        candidates,
+        reversed(candidates),
         key=lambda old: (
             old.status in EVIDENCE,
             old.profile == profile,
             old.device_name == device_name,
             old.host == host,
-            old.time,
         ),
     )
 
@@ -124,11 +102,6 @@ def _differences(before: Mapping[str, object], after: Mapping[str, object]) -> I
     for name in dict.fromkeys([*before, *after]):
         if before.get(name) != after.get(name):
             yield f"{name} {before.get(name, ABSENT)} -> {after.get(name, ABSENT)}"
-
-
-def _settings_changed(before: StoredSettings, after: StoredSettings) -> Iterator[str]:
-    yield from (f"variable {text}" for text in _differences(before.env, after.env))
-    yield from (f"setting {text}" for text in _differences(_flat(before), _flat(after)))
 
 
 def _flat(settings: StoredSettings) -> dict[str, object]:
@@ -157,11 +130,6 @@ def _circumstances(result: Result) -> dict[str, object]:
     }
 
 
-def _with_inherited(result: Result, other: Result) -> StoredSettings:
-    inherited = result.inherited if other.workload else {}
-    return result.settings.model_copy(update={"env": inherited | result.settings.env})
-
-
 def changes(base: Result, new: Result) -> list[str]:
     """Such as `torch 2.8.0 -> 2.9.0`. A fact that only one side got far enough to record is no change."""
     before, after = _circumstances(base), _circumstances(new)
@@ -169,7 +137,8 @@ def changes(base: Result, new: Result) -> list[str]:
     found = [
         *_differences(_stack(base, new), _stack(new, base)),
         *_differences({name: before[name] for name in known}, {name: after[name] for name in known}),
-        *_settings_changed(*(_with_inherited(one, other) for one, other in ((base, new), (new, base)))),
+        *(f"variable {text}" for text in changed_variables(base, new)),
+        *(f"setting {text}" for text in _differences(_flat(base.settings), _flat(new.settings))),
     ]
     if base.packages and new.packages:
         found += [f"package {text}" for text in _differences(base.packages, new.packages)]

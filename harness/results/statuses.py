@@ -43,7 +43,8 @@ def judge_status(base: Result, new: Result) -> tuple[Change, str]:
         return ("new", now) if new.status in EVIDENCE else ("not-comparable", "Neither side has run it.")
     if new.status == "untested":
         return "missing", f"{now} {first_cause(new)}"
-    if base.status == "built" and new.status == "fail" and new.profile and new.stage not in ("import", "libraries"):
+    needs_a_device = str(new.stage).partition("[")[0] not in ("import", "libraries", "package")
+    if base.status == "built" and new.status == "fail" and new.profile and needs_a_device:
         return "not-comparable", f"{now} The baseline never ran on the device. {first_cause(new)}"
     if was_sound and new.status in ("fail", "incompatible"):
         return "regressed", f"{now} {first_cause(new)}"

@@ -4,20 +4,26 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
 
 from harness.domain.cell import IMAGE_NAME
 from harness.domain.errors import HostError, InputError
 from harness.domain.files import read_plain
 from harness.domain.progress import Progress
-from harness.domain.result import FORMAT, Result
+from harness.domain.result import FORMAT, Finding, Result
+from harness.results.addresses import public_reference
+from harness.results.withholding import withheld_log, withholding
 
 PUSHED = ".pushed"
 NEWER = "it is from a newer gpumatrix. Upgrade to read it."
+UNREAD = "reading a result"  # the stage of a stand-in for a file that cannot be read
+ID_IN_NAME = 150
+NAME = re.compile(r"(.+)_(\d{8}T\d{6}Z)_")
+OF_THE_CELL = {"id", "host", "device", "vendor", "count", "declared_driver", "mode", "name", "declared", "reproduce"}
 LIMIT_BYTES = 32 << 20  # of a result, and of its log
 
 
@@ -28,14 +34,15 @@ class Stored:
 
     def log(self) -> str:
         with suppress(OSError):
-            return read_plain(self.path.with_suffix(".log"), LIMIT_BYTES).decode(errors="replace").replace("\r\n", "\n")
+            text = read_plain(self.path.with_suffix(".log"), LIMIT_BYTES).decode(errors="replace")
+            return withheld_log(self.result, text.replace("\r\n", "\n"))
         return ""
 
     def pushed(self) -> str | None:
         """Where `push` has put its image. That is a file of its own, since a result is never rewritten."""
         with suppress(OSError, ValueError):
             text = read_plain(self.path.with_suffix(PUSHED), 500).decode("ascii").strip()
-            return text if is_by_digest(text) else None
+            return public_reference(text) if is_by_digest(text) else None
         return None
 
     def note_pushed(self, reference: str) -> None:
@@ -43,6 +50,7 @@ class Stored:
 
 
 def is_by_digest(reference: str) -> bool:
+    reference = reference.removeprefix("HIDDEN-ADDRESS-")
     return "@" in reference and bool(re.fullmatch(IMAGE_NAME, reference, re.ASCII)) and reference[0] != "-"
 
 
@@ -72,11 +80,20 @@ def write_atomically(path: Path, text: str) -> None:
         part.unlink(missing_ok=True)
 
 
-def save(folder: Path, result: Result, log: str) -> None:
-    name = f"{result.id[:150]}_{result.time:%Y%m%dT%H%M%SZ}_{uuid.uuid4().hex[:8]}"
+def new_path(folder: Path, result: Result) -> Path:
+    """The name alone puts it after all that it follows, should its content be lost."""
+    time = max([result.time, *result.follows])
+    return folder / f"{result.id[:ID_IN_NAME]}_{time:%Y%m%dT%H%M%SZ}_{uuid.uuid4().hex[:8]}.json"
+
+
+def write_result(path: Path, result: Result, log: str) -> None:
     if log:  # first, so that a result never lacks its log
-        write_atomically(folder / f"{name}.log", log)
-    write_atomically(folder / f"{name}.json", result.model_dump_json(indent=2) + "\n")
+        write_atomically(path.with_suffix(".log"), log)
+    write_atomically(path, result.model_dump_json(indent=2) + "\n")
+
+
+def save(folder: Path, result: Result, log: str) -> None:
+    write_result(new_path(folder, result), result, log)
 
 
 def load_given(out: Path) -> list[Stored]:
@@ -93,19 +110,30 @@ def load_given(out: Path) -> list[Stored]:
 
 
 def load_all(out: Path, progress: Progress) -> list[Stored]:
-    """Oldest first. A file that cannot be read is named and passed over."""
+    """A file that cannot be read is named, and has a stand-in."""
     return _load(out / "results", progress.say)
 
 
-def cell_and_time(path: Path) -> tuple[str, str]:
-    """As a result's name tells them."""
-    cell, _, rest = path.name.partition("_")
-    return cell, rest.partition("_")[0]
+def cell_and_time(path: Path) -> tuple[str, datetime] | None:
+    """As a result's name tells them: the start of its id, and the end of that second."""
+    with suppress(ValueError):
+        if named := NAME.match(path.name):
+            return named[1], datetime.fromisoformat(named[2]).replace(microsecond=999_999)
+    return None
 
 
-def unread_beside(out: Path, stored: Sequence[Stored]) -> dict[str, str]:
-    """For each cell with a file that `load_all` passed over, the time of the newest."""
-    return dict(sorted(map(cell_and_time, {*(out / "results").rglob("*.json")} - {item.path for item in stored})))
+def stand_ins(unread: Iterable[Path], stored: Sequence[Stored]) -> list[Stored]:
+    """For each of those files whose cell has other results, an error in its place: it might be a failure."""
+    cells = {item.result.id: item.result for item in sorted(stored, key=lambda item: item.result.time)}
+    found = []
+    for path in unread:
+        cell, time = cell_and_time(path) or ("", None)
+        cause = f"The result {path.name} is damaged or from a newer gpumatrix, so no earlier pass counts."
+        finding = Finding(cause=cause, fix="Run the cell again, restore the file, or upgrade.")
+        facts = {"status": "error", "stage": UNREAD, "time": time, "findings": [finding]}
+        for known in (result for name, result in cells.items() if time and name[:ID_IN_NAME] == cell):
+            found.append(Stored(Result.model_validate(known.model_dump(include=OF_THE_CELL) | facts), path))
+    return found
 
 
 class Unreadable(Exception):
@@ -119,7 +147,8 @@ def read_result(path: Path) -> Result:
             raise Unreadable(NEWER)
         result = Result.model_validate(data)
         result.model_dump_json()  # half a character passes validation, and cannot be written
-        return result.model_copy(update={"time": result.time.astimezone(UTC)})
+        follows = [time.astimezone(UTC) for time in result.follows]
+        return withholding(result).model_copy(update={"time": result.time.astimezone(UTC), "follows": follows})
     except OSError as error:
         raise Unreadable(f"{error.strerror}.") from None
     except (ValueError, KeyError, TypeError, RuntimeError, OverflowError):
@@ -127,10 +156,11 @@ def read_result(path: Path) -> Result:
 
 
 def _load(folder: Path, say: Callable[[str], None]) -> list[Stored]:
-    stored = []
+    stored, unread = [], []
     for path in sorted(folder.rglob("*.json")):
         try:
             stored.append(Stored(read_result(path), path))
         except Unreadable as why:
             say(f"Skipped {path}: {why}")
-    return sorted(stored, key=lambda item: item.result.time)
+            unread.append(path)
+    return sorted([*stored, *stand_ins(unread, stored)], key=lambda item: item.result.time)

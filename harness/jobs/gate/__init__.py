@@ -20,6 +20,7 @@ from harness.jobs.run import run
 from harness.jobs.running.admission import assign_cards, refuse_unsupported
 from harness.jobs.running.reproduce import options_of, reproduce_command
 from harness.matrix.load import load_flags
+from harness.results.store import UNREAD
 from harness.runners.choice import Runners
 from harness.runners.runner import Environment, Runner
 from harness.vendors import find_cards
@@ -90,16 +91,13 @@ def _look(options: Options, work: str, precision: str | None, progress: Progress
     has_gpu, stale = any(card.vendor != "cpu" for card in cards), list[Examined]()
     candidates, failed = passes(options, work, progress)
     for result in candidates:
-        if result.vendor == "cpu" and has_gpu and any(old.result.vendor != "cpu" for old in stale):
+        lapsed = [*(old.result for old in stale), *(one for one in failed if one.stage == UNREAD)]
+        if result.vendor == "cpu" and has_gpu and any(old.vendor != "cpu" for old in lapsed):
             break  # the GPU's pass has lapsed, and days on the CPU are not what anyone meant
         now = examine(result, options, precision, cards, runners)
         if now.environment and not now.changes:
             for old in stale:
                 progress.say(old.summary)
-            if not now.is_in_the_matrix:
-                progress.say(
-                    f"The matrix of {result.id} is not here, so no change to it was looked for. Name it with -f."
-                )
             return Ticket(now.cell, now.cards, runners.named(result.runner or ""), now.environment, result)
         stale.append(now)
     asked = replace(options, verify=False, unverified=False)
@@ -109,9 +107,15 @@ def _look(options: Options, work: str, precision: str | None, progress: Progress
         )
     which = "No GPU cell" if wants_a_gpu(options) else "No cell"
     reasons = [f"{which} that fits has passed on this host, going by {options.output_folder}."]
-    reasons += [f"{result.id} failed at {result.stage}." for result in failed[:3]]
+    reasons += [_why_not(result) for result in failed[:3]]
     names_nothing = asked == Options(out=options.out, offline=options.offline)
     return Shut(reasons, _again(failed[0], options) if failed and names_nothing else asked)
+
+
+def _why_not(result: Result) -> str:
+    if result.stage == UNREAD:
+        return f"{result.id} has a later result that cannot be read, which might be a failure."
+    return f"{result.id} failed at {result.stage}."
 
 
 def _again(result: Result, options: Options) -> Options:
@@ -145,6 +149,9 @@ def _unverified(shut: Shut, work: str, progress: Progress) -> Ticket:
             refuse_unsupported(cell)
             runner = runners.choose(cell, log)
             taken = runner.accept(cell, log)
+            if altered := runner.altered(taken, log):  # as the user left it, with what they installed
+                doubts = [*shut.reasons, f"Its environment {altered.id} has been changed, and may be any stack."]
+                return Ticket(taken, cards, runner, altered, None, doubts)
             environment = runner.prepare(taken, cell.image_key in plan.compiling, log)
             return Ticket(taken, cards, runner, environment, None, shut.reasons)
     first = next(iter(obstacles), Finding(cause="No cell with torch has its device here.", fix="See `gpumatrix plan`."))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.builds.local_wheels import changed_wheels
 from harness.domain.cell import PLUS, Cell, Device, Settings, Stack
 from harness.domain.errors import HostError
 from harness.domain.host import Card
@@ -38,7 +39,7 @@ class Examined:
 def examine(result: Result, options: Options, precision: str | None, host: list[Card], runners: Runners) -> Examined:
     cards = _same_cards(result, host)
     changes = [*_of_the_hardware(result, cards, host), *_of_the_precision(result, precision)]
-    if result.workload and checked_version(result.workload) != checked_version(WORKLOAD):
+    if checked_version(result.workload) != checked_version(WORKLOAD):
         changes.append("this release of gpumatrix has other checks")
     try:
         runner = runners.named(result.runner or "")
@@ -50,8 +51,9 @@ def examine(result: Result, options: Options, precision: str | None, host: list[
 
     then = options_of(result.reproduce)
     file, written = options.file or then.file, None
-    has_a_source = not file or bool(options.file) or Path(file).is_file()  # else the result speaks for itself
-    if has_a_source:
+    if file and not options.file and not Path(file).is_file():
+        changes.append(f"its matrix {file} is not here to show that nothing has changed, so name it with -f")
+    else:
         now = replace(then, file=file, only=(), base_image=options.base_image or then.base_image)
         written = _as_written(result, now, (*then.only, result.id))
         changes += (
@@ -105,6 +107,7 @@ def _of_the_settings(result: Result, written: Cell) -> Iterator[str]:
     yield from (f"its `{name}` has changed in the matrix" for name in names)
     if "checks" not in names and has_other_checks(result, written):
         yield "a file of its `checks` has been edited"
+    yield from (f"the wheel {name} is new or has been rebuilt" for name in changed_wheels(result, written)[:3])
 
 
 def _cell_of(result: Result, written: Cell | None) -> Cell:

@@ -1,6 +1,5 @@
 """This host's stored passes that fit the flags, the best first."""
 
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from harness.catalog.cards import architecture_of, canonical_name, names_card
@@ -12,9 +11,9 @@ from harness.domain.versions import covers, means
 from harness.matrix.devices import AUTO, joined
 from harness.matrix.load import load_flags
 from harness.matrix.schema import Axes, Flags
-from harness.results.latest import latest
+from harness.results.current import current
 from harness.results.privacy import host_id
-from harness.results.store import Stored, cell_and_time, load_all, unread_beside
+from harness.results.store import UNREAD, load_all
 
 
 def wants_a_gpu(options: Options) -> bool:
@@ -25,42 +24,28 @@ def wants_a_gpu(options: Options) -> bool:
 
 
 def passes(options: Options, work: str, progress: Progress) -> tuple[list[Result], list[Result]]:
-    """Also the fitting cells whose newest evidence is a failure."""
+    """Also the fitting cells whose newest evidence is a failure, or cannot be read."""
     flags, host, gpu_only = load_flags(options), host_id(), wants_a_gpu(options)
     only = [options.only] if isinstance(options.only, str) else options.only
-    readable = load_all(options.output_folder, progress)
-    unread = unread_beside(options.output_folder, readable)
-    stored = [item for item in readable if item.result.host == host]
-    # Before any flag narrows them: a failure on any runner replaces every pass, and a pass only those of its own.
-    standing = {
-        item.path: item.result
-        for runner in {item.result.runner for item in stored}
-        for item in latest([one for one in stored if one.result.runner == runner or one.result.status == "fail"])
-        if not _may_be_replaced(item, unread, progress)
-    }
+    stored = load_all(options.output_folder, progress)
+    own = [item for item in stored if item.result.host == host or item.result.stage == UNREAD]
     fitting = [
         result
-        for result in standing.values()
+        for result in (item.result for item in current(own, apart=("driver", "runner")))
         if fits(result, flags)
-        and flags.runner in ("auto", result.runner)
+        and (flags.runner in ("auto", result.runner) or result.stage == UNREAD)
         and (not only or any(fnmatchcase(result.id, pattern.lower()) for pattern in only))
         and not (gpu_only and result.vendor == "cpu")
         and (work == "exec" or result.declared.get("torch") != NO_TORCH)
     ]
     fitting.sort(key=lambda result: _rank(result, "generate" if work == "generate" else "train"))
-    return [one for one in fitting if one.status in PASSING], [one for one in fitting if one.status == "fail"]
-
-
-def _may_be_replaced(item: Stored, unread: Mapping[str, str], progress: Progress) -> bool:
-    cell, time = cell_and_time(item.path)
-    if is_doubtful := cell in unread and unread[cell] >= time:
-        progress.say(f"{item.result.id} has a later result that cannot be read, which might be a failure.")
-    return is_doubtful
+    failed = [one for one in fitting if one.status == "fail" or one.stage == UNREAD]
+    return [one for one in fitting if one.status in PASSING], failed
 
 
 def _rank(result: Result, benchmark: str) -> tuple[object, ...]:
     """The two profiles time different models, so their speeds do not compare."""
-    speed = max((found.tokens_per_second for found in result.benchmarks if found.name == benchmark), default=0)
+    speed = max((found.speed for found in result.benchmarks if found.name == benchmark), default=0)
     return result.vendor == "cpu", result.profile != "standard", -speed, result.id
 
 
@@ -69,7 +54,7 @@ def fits(result: Result, flags: Flags) -> bool:
         wanted, has = getattr(flags, axis), (result.declared.get(axis, ""), result.loaded.get(axis, ""))
         if wanted and not any(means(axis, version, own) for version in wanted for own in has):
             return False
-    if flags.driver and not covers(flags.driver, result.driver or ""):
+    if flags.driver and not any(covers(driver, result.driver or "") for driver in flags.driver):
         return False
     return not flags.device or any(_is_device(entry.name, result) for entry in flags.device)
 

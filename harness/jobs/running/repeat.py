@@ -1,15 +1,20 @@
 """`run --repeat` and `--against`: benchmark-only processes, in turn with the baseline's stack if there is one."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from harness.advice.clues import Clues
+from harness.domain.comparison import HALF
 from harness.domain.errors import GpumatrixError
 from harness.domain.execution import Log
 from harness.domain.progress import Aside
 from harness.domain.result import PASSING, Benchmark, Rerun
 from harness.jobs.running.attempt import Attempt
 from harness.jobs.running.baseline import Restored, give_up_on_baseline
+from harness.jobs.running.budget import Budget, duration
 from harness.jobs.running.process import Watched, watch, witness_of
+from harness.matrix.schema import Flags
 from harness.results.comparison import same_benchmark
 from harness.results.evidence import over_processes
 from harness.results.speeds import judge_speed
@@ -27,36 +32,59 @@ class Turns:
     runner: Runner
     clues: Clues
     baseline: Restored | None
+    flags: Flags
     ours: list[Watched] = field(default_factory=list)
     theirs: list[Watched] = field(default_factory=list)
 
-    def take(self, repeat: int | None, threshold: float, paired: int) -> Verdict:
-        """Without `repeat`, until no benchmark is left that looks slower and has not been proved so."""
-        verdict, looks = self.first.verdict, (repeat,) if repeat else LOOKS
+    def take(self, paired: int, budget: Budget, first_seconds: float, keep: Callable[[Verdict], None]) -> Verdict:
+        """Until --repeat is met, else until no benchmark is in doubt; or until the time is up."""
+        verdict, looks, started = self.first.verdict, self._looks, time.monotonic()
         # No fewer than the gate will count, or a slowdown that is proved here would be in doubt there.
         had = max((len(old.benchmarks) for old in self.attempt.baseline), default=0)
         tests = (paired + max(0, len(verdict.benchmarks) - had)) * len(looks)
-        for count in looks:
-            while len(self.ours) < count:
-                # AB, BA, AB: neither side always goes first, so a steady drift cancels.
-                for turn in (self._theirs, self._ours)[:: -1 if len(self.ours) % 2 else 1]:
-                    turn()
-                if (last := self.ours[-1].verdict).status not in PASSING:
-                    return self._spoilt(last)
-            if repeat or not self._is_in_doubt(threshold, tests):
+        share, least = budget.take_share() if had else 0, 0 if self.flags.budget and had else looks[0]
+        # At first, from the checks' process: less all but its benchmarks, once for each side.
+        checking = sum(check.seconds or 0 for check in verdict.checks if "-benchmark" not in check.name)
+        a_turn = max(0, first_seconds - checking) * (2 if self.baseline else 1)
+        self._estimate(a_turn, max(least, int(share / a_turn) if a_turn else looks[-1]))
+        while len(self.ours) < looks[-1] and (len(self.ours) not in looks or self._is_in_doubt(tests)):
+            if len(self.ours) >= least and time.monotonic() - started + a_turn > share:
+                self.attempt.log.remark(f"{self.attempt.cell.id}: the --budget ends its turns at {len(self.ours)}.")
                 break
-        attempt = self.attempt
-        attempt.repeats, attempt.witness = len(self.ours), witness_of([self.first, *self.ours])
+            if self.ours:
+                keep(verdict)
+            # AB, BA, AB: neither side always goes first, so a steady drift cancels.
+            for turn in (self._theirs, self._ours)[:: -1 if len(self.ours) % 2 else 1]:
+                turn()
+            if (last := self.ours[-1].verdict).status not in PASSING:
+                self.attempt.repeats, self.attempt.rerun = 0, None
+                return self._spoilt(last)
+            verdict, a_turn = self._so_far(), (time.monotonic() - started) / len(self.ours)
+        budget.give_back(share - (time.monotonic() - started) if had else 0)
+        return verdict
+
+    @property
+    def _looks(self) -> tuple[int, ...]:
+        return (self.flags.repeat,) if self.flags.repeat else LOOKS
+
+    def _estimate(self, a_turn: float, affordable: int) -> None:
+        fewest, most = (min(affordable, count) for count in (self._looks[0], self._looks[-1]))
+        more = f", and up to {most} in {duration(most * a_turn)} while in doubt" * (most > fewest)
+        self.attempt.log.remark(f"{self.attempt.cell.id}: {fewest} turns take about {duration(fewest * a_turn)}{more}.")
+
+    def _so_far(self) -> Verdict:
+        attempt, verdict = self.attempt, self.first.verdict
+        attempt.repeats, attempt.witness, attempt.rerun = len(self.ours), witness_of([self.first, *self.ours]), None
         if self.baseline:
-            old, unrestored = self.baseline.result, self.baseline.unrestored
+            old, unrestored, looks = self.baseline.result, self.baseline.unrestored, len(self._looks)
             timed = _merged(self.theirs)
-            attempt.rerun = Rerun(id=old.id, time=old.time, benchmarks=timed, looks=len(looks), unrestored=unrestored)
+            attempt.rerun = Rerun(id=old.id, time=old.time, benchmarks=timed, looks=looks, unrestored=unrestored)
         return replace(verdict, benchmarks=_merged(self.ours, verdict.benchmarks))
 
     def _launch(self, judged: Judged, of: Restored | None) -> Launch:
         assert self.attempt.launch
         cell = of.cell if of else self.attempt.cell
-        cell = replace(cell, settings=replace(cell.settings, checks=()))
+        cell = replace(cell, settings=replace(cell.settings, checks=self.attempt.cell.settings.checks))
         tuning = of.result.inherited if of else None
         return replace(self.attempt.launch, cell=cell, soak_seconds=0, only_time=judged, tuning=tuning)
 
@@ -88,12 +116,17 @@ class Turns:
             self.baseline = None
             give_up_on_baseline(self.attempt, trouble)
 
-    def _is_in_doubt(self, threshold: float, tests: int) -> bool:
-        ours, theirs = _merged(self.ours), _merged(self.theirs) if self.baseline else []
+    def _is_in_doubt(self, tests: int) -> bool:
+        """Nothing is proved slower, yet some benchmark looks so, or even half its speed is not ruled out."""
+        ours, theirs, threshold = (
+            _merged(self.ours),
+            _merged(self.theirs) if self.baseline else [],
+            self.flags.threshold,
+        )
         pairs = [(old, new) for new in ours if (old := same_benchmark(new, theirs))]
         found = [judge_speed(old, new, threshold, tests, None) for old, new in pairs]
-        looks_slower = any((one.change or 0) <= -threshold for one in found)
-        return looks_slower and all(one.verdict != "regressed" for one in found)
+        is_open = any((one.change or 0) <= -threshold or (one.rules_out or 1) >= max(HALF, threshold) for one in found)
+        return is_open and all(one.verdict != "regressed" for one in found)
 
     def _spoilt(self, last: Verdict) -> Verdict:
         """A stack that works only most of the time has not passed."""

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from harness.builds.local_wheels import changed_wheels
 from harness.domain.cell import Cell, pinned_version
 from harness.domain.errors import InputError
 from harness.domain.options import Options
 from harness.domain.result import Result
 from harness.domain.workload import WORKLOAD, checked_version, timed_version
 from harness.jobs.running.attempt import Attempt
-from harness.jobs.running.record import changed_settings, has_other_checks, stored_settings
+from harness.jobs.running.record import changed_settings, has_other_checks, ran_with
 from harness.jobs.running.reproduce import options_of
 from harness.jobs.running.stages import Stages
 from harness.matrix.load import load_flags
@@ -18,15 +19,16 @@ from harness.matrix.load import load_flags
 def by_planned_id(results: Sequence[Result]) -> dict[str, list[Result]]:
     """A runner may have put its own Python into a result's id."""
     grouped: dict[str, list[Result]] = {}
-    for result in sorted(results, key=lambda one: one.time):
+    for result in results:
         for name in {result.id, *options_of(result.reproduce).only}:
             grouped.setdefault(name, []).append(result)
     return grouped
 
 
 def kept_result(earlier: Sequence[Result], attempt: Attempt, stages: Stages) -> Result | None:
-    """The newest that answers what this command asks. The attempt has been admitted or turned away."""
-    return next((result for result in reversed(earlier) if _answers(result, attempt, stages)), None)
+    """Of those that answer what this command asks, the worst, and then the newest."""
+    answers = [result for result in reversed(earlier) if _answers(result, attempt, stages)]
+    return min(answers, key=lambda one: (one.status != "fail", one.status != "partial"), default=None)
 
 
 def _is_the_same_cell(result: Result, cell: Cell) -> bool:
@@ -41,12 +43,13 @@ def _is_the_same_cell(result: Result, cell: Cell) -> bool:
         and (not result.benchmarks or timed_version(result.workload) == timed_version(WORKLOAD))
         and result.expect == cell.expect
         and (not locked or result.packages in locked)
+        and not changed_wheels(result, cell)
     )
 
 
 def _answers(result: Result, attempt: Attempt, stages: Stages) -> bool:
     flags = stages.plan.flags
-    if result.status == "error" or not _is_the_same_cell(result, attempt.planned):
+    if result.status == "error" or result.unfinished or not _is_the_same_cell(result, attempt.planned):
         return False
     if result.status in ("untested", "incompatible"):
         return attempt.is_over and attempt.verdict.status == result.status
@@ -70,7 +73,7 @@ def _answers(result: Result, attempt: Attempt, stages: Stages) -> bool:
 def _fits_try_fixes(result: Result, cell: Cell, options: Options) -> bool:
     if options.try_fixes:
         return result.status != "fail" or result.is_excused or options_of(result.reproduce).try_fixes
-    return not result.is_mended or result.settings == stored_settings(cell)  # it has been pasted in
+    return not result.is_mended or ran_with(result, cell)  # it has been pasted in
 
 
 def _soaked(result: Result) -> float:

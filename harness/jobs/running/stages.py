@@ -1,8 +1,9 @@
 """One cell's stages: admitted, built, checked. After any of them, it may have its verdict."""
 
+import time
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from harness.jobs.plan import Plan
 from harness.jobs.running.admission import assign_cards, other_system, refuse_unsupported
 from harness.jobs.running.attempt import Attempt
 from harness.jobs.running.baseline import baseline_of
+from harness.jobs.running.budget import Budget
 from harness.jobs.running.claims import next_turn
 from harness.jobs.running.process import watch, witness_of
 from harness.jobs.running.repeat import Turns
@@ -28,7 +30,7 @@ from harness.results.privacy import host_id
 from harness.results.verdict import Verdict
 from harness.runners.choice import Runners
 from harness.runners.launch import Launch
-from harness.runners.runner import Runner
+from harness.runners.runner import Runner, replacement
 from harness.vendors import refuse_unlisted_cards, refuse_without_instances
 
 Stage = Callable[[Attempt], Verdict | None]
@@ -45,6 +47,8 @@ class Stages:
     paired: int = 0  # the speeds that all the cells have to stand against
     host: str = field(default_factory=host_id)
     private_names: Sequence[str] = ()
+    budget: Budget = field(default_factory=Budget)
+    keep_draft: Callable[[Attempt], None] = lambda _: None
 
     def attempt(self, cell: Cell) -> Attempt:
         """Through all its stages."""
@@ -54,7 +58,8 @@ class Stages:
         return attempt
 
     def new(self, cell: Cell) -> Attempt:
-        return Attempt(cell, cell, self.plan.forecast(cell), Log(self.progress), self.host, self.private_names)
+        forecast, registry = self.plan.forecast(cell), self.plan.flags.registry
+        return Attempt(cell, cell, forecast, Log(self.progress), self.host, self.private_names, registry=registry)
 
     def begin(self, cell: Cell) -> Attempt:
         attempt = self.new(cell)
@@ -104,6 +109,8 @@ class Stages:
         return Verdict("fail" if isinstance(failure, StackError) else "error", attempt.stage, [finding])
 
     def rule_out(self, attempt: Attempt) -> Verdict | None:
+        if unmade := attempt.planned.unmade:
+            return Verdict("untested", findings=[Finding(cause=unmade.cause, fix=unmade.fix)])
         if attempt.forecast.prediction == "incompatible" and not self.options.force:
             return Verdict("incompatible", findings=[attempt.forecast.finding])
         elsewhere = other_system(self.options.os, "linux" if self.options.hosts else this_system())
@@ -140,6 +147,9 @@ class Stages:
     def build(self, attempt: Attempt) -> None:
         compiler = attempt.planned.image_key in self.plan.compiling
         attempt.environment = self.runner_of(attempt).prepare(attempt.cell, compiler, attempt.log)
+        if replaced := attempt.environment.replaced_torch:
+            attempt.remarks.append(replacement(replaced, attempt.cell))
+            attempt.log.remark(attempt.remarks[-1].cause)
 
     def check(self, attempt: Attempt) -> Verdict:
         cell, log, attempt.stage = attempt.cell, attempt.log, "run"
@@ -148,14 +158,23 @@ class Stages:
         attempt.launch = launch = Launch(cell, attempt.cards, profile, self.weights_for(cell), self._soak_seconds)
         attempt.checks_hash = launch.checks_hash
         log.step("starting the checks")
+        started = time.monotonic()
         first = watch(self.runner_of(attempt), attempt.environment, launch, self._clues(attempt), log)
         attempt.facts, attempt.soak, attempt.witness = first.facts, first.soak, witness_of([first])
-        verdict = first.verdict
+
+        def judged(verdict: Verdict) -> Verdict:
+            return with_architectures(verdict, attempt.forecast, first.facts.architectures)
+
+        def keep(verdict: Verdict) -> None:
+            self.keep_draft(replace(attempt, verdict=judged(verdict)))
+
+        verdict, first_seconds = first.verdict, time.monotonic() - started
         if verdict.benchmarks and (self.plan.flags.repeat or self.against):
+            keep(verdict)
             with baseline_of(attempt, self.runners, self.options.prune) as baseline:
-                turns = Turns(attempt, first, self.runner_of(attempt), self._clues(attempt), baseline)
-                verdict = turns.take(self.plan.flags.repeat, self.plan.flags.threshold, self.paired)
-        return with_architectures(verdict, attempt.forecast, first.facts.architectures)
+                turns = Turns(attempt, first, self.runner_of(attempt), self._clues(attempt), baseline, self.plan.flags)
+                verdict = turns.take(self.paired, self.budget, first_seconds, keep)
+        return judged(verdict)
 
     def weights_for(self, cell: Cell) -> Path | None:
         is_needed = self.on_device and cell.stack.torch != NO_TORCH and self.options.profile == "standard"

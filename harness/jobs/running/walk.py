@@ -109,10 +109,13 @@ class Walk:
         try:
             if stages.options.try_fixes and is_worth_retrying:
                 same_cards = replace(stages, plan=replace(stages.plan, cards=list(dict.fromkeys(attempt.cards))))
+                same_cards.keep_draft = lambda _: None  # a draft would not tell that the cell fails as written
                 mended = Retries(attempt, stages.plan.cards, same_cards.attempt, stages.progress).search()
         finally:  # the failure is evidence too, whatever becomes of the retries
             result = self.ledger.store(attempt)
-        self.ledger.results[cell.id] = result = self.ledger.store(mended) if mended else result
+            self.ledger.results[cell.id] = result
+        result = self.ledger.store(mended) if mended else result
+        self.ledger.note(cell.id, result)
         stages.progress.finished(result)
 
 

@@ -17,9 +17,9 @@ def _heading(heading: Heading) -> str:
 def _tile(entry: Entry, marks: str, site: str) -> str:
     look, first = LOOKS[entry.status], entry.results[0]
     emphasis = {"measured": "**", "built": ""}.get(entry.evidence, "_")
-    name = "hosts disagree" if entry.status == "disagree" else entry.status
     lines = [
-        f"[{text(look.sign)} {emphasis}{name}{emphasis}]({site}{entry.page})" + f"<sup>{marks}</sup>" * bool(marks)
+        f"[{text(look.sign)} {emphasis}{entry.word}{emphasis}]({site}{entry.page})"
+        + f"<sup>{marks}</sup>" * bool(marks)
     ]
     if entry.status == "disagree":
         sides = (

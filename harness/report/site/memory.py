@@ -19,7 +19,7 @@ OF_THE_CODE = ("domain", "matrix", "results", "report")
 class Rendered(BaseModel):
     inputs: str
     entry: Entry
-    outputs: dict[str, str]  # each file's stamp
+    outputs: dict[str, tuple[str, str]]  # each file's stamp and fingerprint
     pieces: dict[str, tuple[str, str]] = {}  # its text in the files of all the cells, after what else that depends on
 
 

@@ -25,8 +25,10 @@ def _is_cpu_speed(entry: Entry) -> bool:
     return entry.vendor == "cpu" and bool(entry.results[0].speeds)
 
 
-def render_overview(entries: Sequence[Entry], draw: Callable[[Bars], str], recall: Recall) -> dict[str, str]:
-    """From entries in the order of their ids."""
+def render_overview(
+    entries: Sequence[Entry], unknown: Sequence[str], draw: Callable[[Bars], str], recall: Recall
+) -> dict[str, str]:
+    """From entries in the order of their ids. `unknown` are the cells of which no result can be read."""
     whole = grids(entries)
     newest = max((result.time for entry in entries for result in entry.results), default=None)
     facts = {
@@ -36,6 +38,7 @@ def render_overview(entries: Sequence[Entry], draw: Callable[[Bars], str], recal
         "present_vendors": list(dict.fromkeys(grid.vendor for grid in whole)),
         "versions": filter_versions(entries),
         "newest": newest,
+        "unknown": unknown,
     }
     processors = {(one.results[0].device_name or "").split(PLUS)[0] for one in entries if _is_cpu_speed(one)}
 
@@ -64,7 +67,7 @@ def render_overview(entries: Sequence[Entry], draw: Callable[[Bars], str], recal
         "table.csv": exports.as_csv(entries, recall),
         "table.json": exports.as_json(entries),
         exports.SCHEMA: exports.schema(),
-        **overview_badges(entries),
+        **overview_badges(entries, unknown),
     }
     if len(entries) <= FIRST_PAGE_CELLS:
         return files | {"index.html": table(whole)}

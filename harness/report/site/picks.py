@@ -63,7 +63,7 @@ def _pick(candidates: Sequence[tuple[Entry, Outcome]]) -> Pick | None:
     failing = sorted({other.driver or "" for other in entry.results if other.status == "fail"})
     warnings = [f"{kind}: {text}" for kind, text in (("Workaround", result.workaround), ("Note", result.note)) if text]
     warnings += [f"It fails with driver {', '.join(failing)}."] * bool(failing)
-    warnings += ["The hosts that ran it disagree."] * (entry.status == "disagree" and not failing)
+    warnings += [f"Its {entry.word}."] * (entry.status == "disagree" and not failing)
     return Pick(
         stack=DOT.join(filter(None, (stack.title, stack.detail))),
         page=entry.page,

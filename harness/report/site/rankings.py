@@ -39,8 +39,10 @@ class Row(NamedTuple):
 
     @property
     def marks(self) -> list[str]:
-        status = "hosts disagree" if self.entry.status == "disagree" else self.result.status
-        return [self.speed.dtype, *[status] * (status != "pass"), *["disturbed"] * self.speed.disturbed]
+        status = self.entry.word if self.entry.status == "disagree" else self.result.status
+        drivers = {one.driver for one in self.entry.results if one.speeds}
+        driver = [f"driver {self.result.driver}"] * (len(drivers) > 1 and bool(self.result.driver))
+        return [self.speed.dtype, *driver, *[status] * (status != "pass"), *["disturbed"] * self.speed.disturbed]
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from harness.domain.result import PASSING, Benchmark, Result, Status
 from harness.report.site.getting import commands_for, matrix_for
 from harness.report.site.table import Entry, Evidence, Outcome, Speed, Standing
 from harness.report.wording import contradicts
-from harness.results.latest import latest
-from harness.results.store import Stored
+from harness.results.current import current
+from harness.results.order import in_order as in_order
+from harness.results.store import UNREAD, Stored
 
 WORST_FIRST: tuple[Status, ...] = (
     "fail",
@@ -22,6 +23,7 @@ WORST_FIRST: tuple[Status, ...] = (
     "incompatible",
     "untested",
 )
+CANNOT_BE_READ = "its newest result cannot be read"
 RANKED = ("train", "generate", "generate-batch")
 RESERVED = r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)"  # on Windows
 
@@ -39,32 +41,18 @@ def evidence_of(status: Status) -> Evidence:
     return "built" if status == "built" else "predicted" if status == "incompatible" else "unknown"
 
 
-def in_order(stored: Sequence[Stored]) -> list[Stored]:
-    """By time, then by content, so that no file's name or folder matters. A result that was copied counts once."""
-    moments: dict[tuple[object, ...], list[Stored]] = {}
-    for item in stored:
-        moments.setdefault((item.result.time, item.result.host), []).append(item)
-    ordered = []
-    for _, items in sorted(moments.items()):
-        if len(items) > 1:  # of two copies, the one with the log is kept
-            copies = {item.result.model_dump_json(): item for item in sorted(items, key=lambda item: item.log())}
-            items = [copies[content] for content in sorted(copies)]
-        ordered += items
-    return ordered
-
-
 def standing_results(ordered: list[Stored]) -> list[Stored]:
     """The one that speaks for the cell first: the worst, so that nothing green hides anything red."""
 
     def rank(item: Stored) -> tuple[object, ...]:
         return WORST_FIRST.index(item.result.status), item.result.profile == "quick", -item.result.time.timestamp()
 
-    return sorted(latest(ordered), key=rank)
+    return sorted(current(ordered, apart=("driver",)), key=rank)
 
 
 def _status(results: Sequence[Result]) -> Standing:
-    """Each host is taken at its worst. A build contradicts only a failure that came before any device."""
-    of_host = {result.host: result for result in reversed(results)}
+    """Each host and driver is taken at its worst. A build contradicts only a failure that came before any device."""
+    of_host = {(result.host, result.driver): result for result in reversed(results)}
     measured = {result.status for result in of_host.values() if evidence_of(result.status) == "measured"}
     fails_to_build = any(result.status == "fail" and not result.profile for result in of_host.values())
     builds = any(result.status == "built" for result in of_host.values())
@@ -75,6 +63,8 @@ def _remarks(result: Result) -> Iterator[str]:
     if result.status == "partial":
         broken = (check.feature or check.name for check in result.checks if check.outcome == "failed")
         yield f"broken: {', '.join(dict.fromkeys(broken))}"
+    elif result.stage == UNREAD:
+        yield CANNOT_BE_READ
     elif result.stage and result.status in ("fail", "error"):
         yield f"at {result.stage}" + ", as expected" * (result.expect == result.status)
     if result.status == "fail" and not result.profile and not result.device_name and not result.cards:
@@ -94,7 +84,7 @@ def _speed(benchmark: Benchmark, result: Result) -> Speed:
     cost = result.price and result.price * (1 if PLUS in result.device else result.count)
     return Speed(
         **benchmark.model_dump(include=set(Speed.model_fields)),
-        tokens_per_second_per_price=benchmark.tokens_per_second / cost if cost else None,
+        tokens_per_second_per_price=benchmark.speed / cost if cost else None,
         disturbed=bool(benchmark.other_use),
     )
 

@@ -34,7 +34,7 @@ class Speed(Published):
 
 
 class Outcome(Published):
-    """One host's newest evidence in one profile."""
+    """One host's newest evidence with one driver and profile."""
 
     status: Status
     evidence: Evidence
@@ -62,7 +62,7 @@ class Entry(Published):
     """A cell: a stack on a device."""
 
     id: str
-    status: Standing = Field(description="disagree: the hosts' results differ")
+    status: Standing = Field(description="disagree: the results of its hosts or drivers differ")
     evidence: Evidence
     device: str
     vendor: str
@@ -74,6 +74,12 @@ class Entry(Published):
     page: str = Field(description="Relative to this file")
     badge: str
     results: list[Outcome] = Field(min_length=1, description="The one that the table shows comes first")
+
+    @property
+    def word(self) -> str:
+        if self.status != "disagree":
+            return self.status
+        return "hosts disagree" if len({result.host for result in self.results}) > 1 else "drivers disagree"
 
 
 class Table(Published):

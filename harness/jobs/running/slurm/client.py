@@ -54,7 +54,8 @@ class Batch:
 
     def run(self) -> None:
         stages = self.ledger.stages
-        if unnamed := next((cell for cell in stages.plan.cells if cell.device.name == ANY_DEVICE), None):
+        made = (cell for cell in stages.plan.cells if not cell.unmade)
+        if unnamed := next((cell for cell in made if cell.device.name == ANY_DEVICE), None):
             raise InputError(f"--slurm cannot ask for the device of {unnamed.id}.", "Name a card, as in --device H100.")
         queued = commands.queue()  # before the results are read: a job that ends in between is then in one or both
         admitted = [stages.new(cell) for cell in stages.plan.cells]
@@ -64,7 +65,7 @@ class Batch:
         if live and not stages.options.resume:
             ids = " ".join(queued[self._papers(attempt).name].id for attempt in admitted if attempt in live)
             raise InputError(f"{len(live)} of these cells are still in the queue.", f"Add --resume, or: scancel {ids}")
-        left = self.ledger.left_to_do(admitted)
+        left = self.ledger.left_to_do(admitted, live)
         self.sent = {attempt: self._papers(attempt) for attempt in left if attempt in live}
         for attempt in set(admitted) - set(left) - live:
             shutil.rmtree(self._papers(attempt).folder, ignore_errors=True)
@@ -136,6 +137,7 @@ class Batch:
             environment=None if runner == "docker" else attempt.environment,
             compiler=cell.image_key in stages.plan.compiling,
             selection=stages.plan.selection,
+            run=self.ledger.run,
             baseline=list(attempt.baseline),
             paired=stages.paired,
             log=attempt.scrubber.log(attempt.log.text()),

@@ -20,7 +20,8 @@ from harness.jobs.running.slurm.order import INTERRUPTED, Order, Papers
 from harness.jobs.running.stages import Stages
 from harness.jobs.running.walk import Walk
 from harness.matrix.load import load_flags
-from harness.results.store import results_folder, write_atomically
+from harness.results.recorder import recording
+from harness.results.store import write_atomically
 from harness.runners.choice import Runners
 from harness.vendors import VENDORS
 from harness.vendors.vendor import visible
@@ -91,11 +92,14 @@ def work(papers: Papers) -> None:
     plan = Plan([cell], cards, order.file, compiling, Circumstances("linux", cards), flags, order.selection)
     runners = Runners(order.runner, options.offline, flags.registry)
     stages = OnNode(True, options, plan, runners, Lines(), order.baseline, order.paired, order=order)
-    attempt, ledger = stages.new(cell), Ledger(stages, results_folder(options.output_folder))
+    attempt = stages.new(cell)
     attempt.baseline = order.baseline
     attempt.log.write(order.log)
     stages.take(attempt, partial(_refuse_other_cards, cards), stages.rule_out, stages.assign, stages.accept)
-    Walk(ledger, stages).through([attempt])
+    with recording(options.output_folder) as recorder:
+        ledger = Ledger(stages, recorder, order.run)
+        ledger.set_budget([attempt])
+        Walk(ledger, stages).through([attempt])
     write_atomically(papers.answer, ledger.results[cell.id].model_dump_json())
 
 

@@ -9,9 +9,10 @@ from pydantic import BaseModel
 
 from harness.builds.cache import JOBS, cache_folder
 from harness.domain.cell import Cell, Selection, Stack
-from harness.domain.credentials import HIDDEN, holds_credential
+from harness.domain.credentials import HIDDEN
 from harness.domain.options import Options
-from harness.domain.result import Result
+from harness.domain.result import Result, Run
+from harness.domain.variables import private
 from harness.results.store import write_atomically
 from harness.runners.runner import Environment
 
@@ -30,6 +31,7 @@ class Order(BaseModel):
     environment: Environment | None  # None: the node makes its own
     compiler: bool
     selection: Selection
+    run: Run
     baseline: list[Result]
     paired: int
     log: str
@@ -52,9 +54,9 @@ class Papers:
         return self.folder / "result.json"
 
     def leave(self, order: Order) -> dict[str, str]:
-        """The credentials stay out of the file, and are returned as a variable for the job."""
+        """Private values stay out of the file, and are returned as a variable for the job."""
         settings = order.cell.settings
-        secrets = {name: value for name, value in settings.env.items() if holds_credential(name, value)}
+        secrets = private(settings.env, settings.public_env)
         env = {**settings.env, **dict.fromkeys(secrets, HIDDEN)}
         # An index may hold a login, and the workaround's settings are among the others.
         cell = replace(order.cell, settings=replace(settings, env=env, index=None), workaround_as_written={})
