@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from urllib.parse import unquote
 
 from harness.domain.spellings import HIDDEN as HIDDEN
@@ -50,13 +51,14 @@ def named_within(value: str) -> set[str]:
     return found
 
 
-def credentials_in(name: str, value: str) -> set[str]:
+@lru_cache(maxsize=4096)  # each cell asks about every variable of the shell
+def credentials_in(name: str, value: str) -> frozenset[str]:
     """All of a variable's value if its name says so, and the login of an address in it."""
     found = {value, *value.splitlines()} if NAME.search(name) else set()
     for login in LOGIN.findall(value):
         user, _, password = login[:-1].partition(":")
         found.update([password, unquote(password), user * (len(user) >= SHORTEST_TOKEN)])
-    return found - {""}
+    return frozenset(filter(None, found))
 
 
 def holds_credential(name: str, value: str) -> bool:
