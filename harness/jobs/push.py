@@ -15,7 +15,7 @@ from harness.jobs.gate.passes import fits
 from harness.jobs.report import render_report
 from harness.matrix.load import load, load_flags
 from harness.results.addresses import public_reference
-from harness.results.latest import latest
+from harness.results.current import current
 from harness.results.store import Stored, load_all
 from harness.runners.docker.engine import OWNER_LABEL, Engine, trouble
 from harness.runners.docker.hosts import reach_hosts
@@ -60,7 +60,7 @@ def _images(options: Options, progress: Progress) -> list[list[Stored]]:
     flags, only = load_flags(options), [options.only] if isinstance(options.only, str) else options.only
     # Stacks that take their toolkit from one base share an image, and a pass of one says nothing of another.
     images: dict[tuple[str, str | None], list[Stored]] = {}
-    for item in sorted(latest(load_all(options.output_folder, progress)), key=lambda item: item.result.time):
+    for item in current(load_all(options.output_folder, progress)):
         if re.fullmatch(r"\w[\w.-]{0,127}", item.result.registry_tag or "", re.ASCII) and item.result.image_id:
             images.setdefault((item.result.image_id, item.result.registry_tag), []).append(item)
 
