@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
+from harness.builds.local_wheels import refuse_rebuilt
 from harness.domain.cell import GPU_TOOLKITS, BaseImage, Cell, Pinned, Settings, Stack
 from harness.domain.errors import GpumatrixError, HostError
 from harness.domain.execution import Log
@@ -101,6 +102,7 @@ def restore(result: Result, attempt: Attempt, runners: Runners, log: Log) -> Res
         return Restored(result, cell, runner, found, unrestored, [])
     if runner.name == "current":
         raise HostError(f"It ran on the current runner, and {found}.", "The docker and venv runners can go back.")
+    refuse_rebuilt(result, cell)
     log.step("building the baseline's stack again")
     accepted = None
     with suppress(HostError):
