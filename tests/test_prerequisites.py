@@ -1,5 +1,6 @@
 """What wheels need from the system: read from their binaries, added to an image, asked of a host."""
 
+import hashlib
 import os
 import platform
 import random
@@ -99,6 +100,11 @@ def test_another_package_needs_only_what_all_its_native_code_does():
     assert needs() == ["libgomp.so.1"]
 
 
+def test_what_a_package_needs_for_some_device_is_left_to_its_check_in_the_cell():
+    install("provider", {"provider/cuda.so": ["libcudart.so.99", "libnvinfer.so.10", "libgomp.so.1"]})
+    assert needs() == ["libgomp.so.1"]
+
+
 def test_a_bundled_library_is_found_whatever_its_name_ends_in():
     bundled = {"cv.libs/libssl-81.so.1.1.1k": ["libz.so.1"], "cv.libs/engine.bin": []}
     install("cv", {"cv/cv.abi3.so": ["libssl-81.so.1.1.1k", "engine.bin"], **bundled})
@@ -184,9 +190,10 @@ def cell_linking(monkeypatch, tmp_path):
     monkeypatch.setenv("GPUMATRIX_CACHE", str(tmp_path / "cache"))
 
     def cell(*libraries):
-        stand_ins.wheel("index", "seer", "1", {"seer.abi3.so": stand_ins.linking(*libraries)})
+        wheel = stand_ins.wheel("index", "seer", "1", {"seer.abi3.so": stand_ins.linking(*libraries)})
+        pin = f"seer===1 --hash=sha256:{hashlib.sha256(wheel.read_bytes()).hexdigest()}"
         places = (Target(THIS_PYTHON, platform.machine()), Target.on_host(THIS_PYTHON, sys.executable))
-        pinned = Pinned({place.platform: {"packages": {"seer": "seer===1"}} for place in places})
+        pinned = Pinned({place.platform: {"packages": {"seer": pin}} for place in places})
         settings = Settings(index=str(tmp_path / "index"))
         return Cell(Device("cpu", "cpu"), Stack(THIS_PYTHON, "none"), settings, pinned=pinned)
 
@@ -230,15 +237,12 @@ def test_a_linked_library_is_installed_only_if_the_base_lacks_it(cell_linking, m
     assert Path("asked").read_text() == "update\ninstall -y --no-install-recommends libsight1\n"
 
 
-@pytest.mark.parametrize(
-    ("name", "in_an_image", "on_the_host"),
-    [("libsight.so.1", "`setup` line", HostError), ("libcudart.so.99", "same CUDA", StackError)],
-)
-def test_a_library_that_nothing_brings_ends_the_build(cell_linking, name, in_an_image, on_the_host):
+@pytest.mark.parametrize(("name", "in_an_image"), [("libsight.so.1", "`setup` line"), ("libc10.so", "same torch")])
+def test_a_library_that_nothing_brings_ends_the_build(cell_linking, name, in_an_image):
     cell = cell_linking(name)
     error = take(last_step(cell))
     assert (type(error), name in error.cause, in_an_image in error.fix) == (StackError, True, True)
-    with pytest.raises(on_the_host, match=f"{name}, which seer needs"):
+    with pytest.raises(StackError, match=f"{name}, which seer needs"):
         VenvRunner(offline=True).prepare(cell, False, Log(Progress()))
 
 

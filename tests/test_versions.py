@@ -34,7 +34,7 @@ from harness.workload.training import Trainer
 # When a test below fails, raise the version in harness/domain/workload.py and add a row. Change a row only when a new
 # torch in the tests' own environment gives other operators for the same code.
 TIMED_FINGERPRINTS = {1: "ca5591029301e392"}
-CHECKED_FINGERPRINTS = {1: "2423a95b9cb6d173"}
+CHECKED_FINGERPRINTS = {1: "2423a95b9cb6d173", 2: "6d0dffa8938b0aa6"}
 
 
 class Operators(TorchDispatchMode):
@@ -98,7 +98,8 @@ def timed_fingerprint():
 
 def required_checks():
     for count, dtype, compiles, soak in product((0, 1, 2), (None, "bf16"), (False, True), (0, 1)):
-        cell = Cell(Device("cpu", "cpu"), Stack("3.11", "2.13.0"), Settings(dtype=dtype, compile=compiles))
+        settings = Settings(packages=("One_Package>=1",), dtype=dtype, compile=compiles)
+        cell = Cell(Device("cpu", "cpu"), Stack("3.11", "2.13.0"), settings)
         yield sorted(_unproved(Launch(cell, [Card("cpu", "cpu")] * count, "quick", None, soak), [], []))
 
 

@@ -130,12 +130,13 @@ def trial(
     return Trial(judge(launch, Execution(exit_code, False, ""), evidence), log.text(), evidence)
 
 
-def users_trial(files, has_torch=False, only_time=None, python=sys.executable, **settings):
-    """The workload on the user's files, which are given as their names and texts."""
+def users_trial(files, has_torch=False, only_time=None, python=sys.executable, vendor=None, **settings):
+    """The workload on the user's files, which are given as their names and texts. With a `vendor`, only a build."""
     checks = tuple(write(name, text) for name, text in files.items())
     stack = installed_stack() if has_torch else Stack("{}.{}".format(*sys.version_info), "none")
-    cell = Cell(Device("cpu", "cpu"), stack, Settings(checks=checks, **settings))
-    launch = Launch(cell, [Card("cpu", "cpu")], "quick" if has_torch else None, None, only_time=only_time)
+    cell = Cell(Device("any", vendor or "cpu"), stack, Settings(checks=checks, **settings))
+    cards = [] if vendor else [Card("cpu", "cpu")]
+    launch = Launch(cell, cards, "quick" if has_torch and cards else None, None, only_time=only_time)
     log = Log(Progress())
     execution = execute_locally(python, environment(), launch, log)
     evidence = read_evidence(execution.events)

@@ -27,6 +27,11 @@ ALWAYS_LOADED = re.compile(
 GLIBC = re.compile(r"ld(-linux[\w-]*|64)\.so|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl)\.so\.\d")
 # These come with the card, and are absent from a build.
 OF_THE_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvidia-[\w-]+|nvcuvid|nvoptix|dxcore|musa)\.so")
+# Whether a package needs these depends on the cell's device, so its check in the cell decides: workload/native.py.
+FOR_A_DEVICE = re.compile(
+    r"lib(cu(dart|dnn|blas|fft|file|pti|rand|solver|sparse)|nccl|npp|nv(rtc|JitLink|jpeg|ToolsExt|infer|onnxparser)"
+    r"|amd(hip|_comgr)|hip|hsa-runtime|roc|rccl|MIOpen|mu(sart|dnn|blas|rand|fft|sparse)|mccl|(c10|torch)_(cuda|hip))"
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class Site:
                 common = outside if common is None else common & outside
                 if not common:
                     break
-        return Links(always.inside, always.outside | (common or frozenset()))
+        return Links(always.inside, always.outside | {name for name in common or () if not FOR_A_DEVICE.match(name)})
 
     def _follow(self, files: list[str], common_libraries: Collection[str]) -> Links:
         inside, outside = set[str](), set[str]()

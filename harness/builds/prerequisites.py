@@ -177,7 +177,9 @@ def lacking_here(prerequisites: Sequence[Prerequisite], python: str, env: Mappin
         fix = f"Run `sudo {manager} install {' '.join(dict.fromkeys(one.dnf for one in absent))}`."
     else:
         fix = "Install that with the system's package manager."
-    return HostError(f"This host lacks {described(absent)}.", fix)
+    # As in an image. No system is expected to have a library that only one of the user's packages asks for.
+    is_the_packages = any(not one.apt and one.needed_by != "torch" for one in absent)
+    return (StackError if is_the_packages else HostError)(f"This host lacks {described(absent)}.", fix)
 
 
 def described(prerequisites: Iterable[Prerequisite]) -> str:

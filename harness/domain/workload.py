@@ -3,7 +3,7 @@
 import re
 
 TIMED = 1  # of the work that the benchmarks time: speeds compare only within one version
-CHECKED = 1  # of the checks that a pass needs, and their tolerances
+CHECKED = 2  # of the checks that a pass needs, and their tolerances
 WORKLOAD = f"timed-{TIMED}.checked-{CHECKED}"  # as a result stores them
 
 # The first release stored a hash of the workload's files instead.

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from itertools import permutations
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from harness.advice.clues import Clues
 from harness.advice.diagnosis import NO_CLUES, host_trouble
 from harness.domain.cell import NO_TORCH, Cell
@@ -68,8 +71,12 @@ def judge(launch: Launch, execution: Execution, evidence: Evidence, clues: Clues
 def _unproved(launch: Launch, checks: list[Check], benchmarks: list[Benchmark]) -> list[str]:
     """The checks that green needs and that did not pass."""
     settings, count = launch.cell.settings, len(launch.cards)
+    # One is skipped only if its marker leaves it out, or in a build, if its import needs the card.
+    seen = {check.name for check in checks if check.outcome != "failed"}
+    packages = dict.fromkeys(f"package[{canonicalize_name(Requirement(line).name)}]" for line in settings.packages)
+    unseen = [name for name in packages if name not in seen and not launch.only_time]
     if launch.cell.stack.torch == NO_TORCH:
-        return []
+        return unseen
     if launch.only_time:
         return [name for name in FOR_BUILT if not any((c.name, c.outcome) == (name, "passed") for c in checks)]
     precisions = sorted({"fp32", settings.dtype or "fp32", *(one.dtype for one in benchmarks if not one.is_own)})
@@ -86,7 +93,7 @@ def _unproved(launch: Launch, checks: list[Check], benchmarks: list[Benchmark]) 
     needed += ["libraries-after-use"] if count else []
     needed += ["soak"] if launch.soak_seconds else []
     passed = {check.name for check in checks if check.outcome == "passed"}
-    return [name for name in needed if name not in passed]
+    return [name for name in needed if name not in passed] + unseen
 
 
 def _unseen_versions(cell: Cell, evidence: Evidence) -> list[tuple[str, str, str]]:

@@ -84,6 +84,8 @@ class Launch:
             "dtype": settings.dtype,
             "compile": settings.compile,
             "checks": list(checks),
+            "packages": settings.packages,
+            "device_toolkit": VENDORS[self.cell.device.vendor].toolkit,
         }
         job |= self.only_time.as_job if self.only_time else {}
         if self.cards:

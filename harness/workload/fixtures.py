@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from .distributions import named
 from .job import Job
 from .journal import RESTART
 from .recorder import Recorder
@@ -85,6 +86,8 @@ class OwnFixtures(Fixtures):
         if "card_pair" in metafunc.fixturenames:
             pairs = list(permutations(range(len(self._job.cards)), 2))
             metafunc.parametrize("card_pair", pairs, ids=[f"{source}-to-{target}" for source, target in pairs])
+        if "package" in metafunc.fixturenames:
+            metafunc.parametrize("package", list(named(self._job.packages)))
 
     @pytest.fixture
     def job(self) -> Job:

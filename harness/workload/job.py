@@ -19,6 +19,8 @@ class Job:
     dtype: str | None = None
     compile: bool = False
     checks: tuple[str, ...] = ()  # the user's pytest files, relative to the job file
+    packages: tuple[str, ...] = ()  # the requirements that the user named
+    device_toolkit: str = "cpu"  # the backend of the cell's device, also where it has no card
     soak_seconds: float = 0
     timed_in: str | None = None  # a precision: only run the benchmarks, in that
     earlier: tuple[dict[str, Any], ...] = ()  # then, the checks of the process that judged the cell

@@ -18,6 +18,7 @@ from .group import Group
 from .job import Job
 from .journal import RESTART, Journal
 from .recorder import Recorder
+from .strict import Strict
 from .timings import Timings, prefix_of
 from .toolkits import read_without_torch
 
@@ -55,7 +56,8 @@ class Suite:
         name = path.name if group.is_the_users else group.name(group.file)
         recorder.write("opened", name=name, **recorder.labels)
         options = ["-c", str(CHECKS / "pytest.ini"), f"--rootdir={folder}", f"--confcutdir={folder}", *group.options]
-        kinds = (Fixtures, Timings) if group.is_the_users else (OwnFixtures,)
+        options += ["-p", "no:threadexception"] if group.is_the_users else []  # Strict listens in its place
+        kinds = (Fixtures, Strict, Timings) if group.is_the_users else (OwnFixtures,)
         plugins = [kind(self.job, group.precision or self.precision(), recorder) for kind in kinds]
         code = pytest.main([*options, str(path)], plugins=[recorder, *plugins])
         outcomes = {event["outcome"] for event in self.journal.find("finished", group=group.key)}
@@ -116,6 +118,11 @@ def under_load(suite: Suite, cards: list[int | None]) -> None:
         suite.run(group)
 
 
+def named_packages(suite: Suite) -> None:
+    if suite.job.packages and not suite.job.timed_in:
+        suite.run(Group("packages"))
+
+
 def users_files(job: Job) -> list[str]:
     """In a benchmark-only process, those that time something."""
     timed = {name.partition("::")[0] + "::" for name in job.own_benchmarks}
@@ -124,7 +131,10 @@ def users_files(job: Job) -> list[str]:
 
 def with_torch(suite: Suite) -> None:
     job = suite.job
-    if not suite.run(Group("stack", options=("-x", "-k", "not after_use"))) or not job.backend:
+    if not suite.run(Group("stack", options=("-x", "-k", "not after_use"))):
+        return
+    named_packages(suite)
+    if not job.backend:
         return
     several = len(job.cards) > 1
     cards: list[int | None] = [*range(len(job.cards))] if several else [None]
@@ -164,6 +174,7 @@ def with_torch(suite: Suite) -> None:
 
 def without_torch(suite: Suite) -> None:
     declared = suite.job.declared
+    named_packages(suite)
     for file in users_files(suite.job):
         suite.run(Group(file, options=() if suite.job.backend else ("--collect-only",)))
     # This can fail the cell, but is no check of its own that could count as a pass.

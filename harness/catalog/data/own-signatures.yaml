@@ -24,6 +24,11 @@
   cause: The toolkit counts the cards in another order than the host does.
   fix: Hide the other GPUs, such as an integrated one. `run --try-fixes` looks for the setting.
   remedies: [hide-integrated]
+- id: package-misfit
+  pattern: ^package\[.*(which this stack lacks|cannot open shared object|undefined symbol|DLL load failed)
+  cause: A package that the cell names was built for another stack.
+  fix: In `packages`, pin a version of it that was built for this torch and this CUDA, ROCm or MUSA.
+  explains: [no-cuda-library, no-cudnn, no-rocm-library, no-musa-library, extension-mismatch]
 - id: no-torch-musa
   pattern: No module named 'torch_musa'
   cause: This torch cannot drive a Moore Threads card.
@@ -31,8 +36,11 @@
 - id: no-module
   kind: echo
   pattern: No module named
-  cause: A package is missing.
-  fix: Add the package to `packages`.
+  cause: A module is missing.
+  fix: >-
+    Do not install a package by the name of the import, which may be a stranger's. If the module is yours: each file of
+    checks is copied alone, so put the module's folder on PYTHONPATH under `env`, or under docker into the `base`.
+    If it is another project's, that project's own documentation says how to install it.
 - id: not-compiled
   pattern: ran eagerly
   cause: torch.compile did nothing.
@@ -62,6 +70,11 @@
   cause: A reduced precision gives NaN or infinity.
   fix: 'Use `dtype: fp32`; if that passes, this precision is broken here.'
   remedies: [fp32]
+- id: package-broken
+  kind: echo
+  pattern: ^package\[
+  cause: A package that the cell names does not work in it.
+  fix: The log has what its import printed. In `packages`, pin a version of it that suits this stack.
 - id: wrong-numbers
   pattern: off by|should be|should fall|(NaN|infinity) in|did nothing
   cause: The stack computes wrong numbers.

@@ -1,0 +1,51 @@
+"""Each package that the user named works here. This needs neither torch nor a device."""
+
+from __future__ import annotations
+
+import re
+
+import pytest
+from packaging.requirements import Requirement
+
+from ..distributions import installed, named, with_dependencies
+from ..importing import NOT_LINKED, import_alone
+from ..job import Job
+from ..native import DRIVERS, Linker
+from ..recorder import Recorder
+
+MOST_FILES = 2  # in a message
+NO_CARD = re.compile(
+    rf"((?:{'|'.join(DRIVERS.values())})[.\d]*): cannot open"
+    r"|no NVIDIA driver|No \w+ GPUs are available|driver version is insufficient|no \w+-capable device"
+)
+
+
+@pytest.mark.check("package")
+def test_it_imports_and_its_libraries_resolve(package: str, job: Job, recorder: Recorder) -> None:
+    requirements = named(job.packages)[package]
+    if not requirements:
+        pytest.skip("its marker leaves it out here")
+    if package not in installed():
+        pytest.fail(f"{package} is not installed", pytrace=False)
+    own = installed()[package]
+    imported = import_alone(own.modules, job.has_torch, recorder.journal.path.parent)
+    error = imported.error and imported.error.replace(f"{own.root}/", "")
+    if (card := NO_CARD.search(error or "")) and job.device_toolkit == "cpu":  # no fault of the host's
+        pytest.fail(f"{package} {own.found.version}: its import needs a GPU ({card[1] or 'its driver'})", pytrace=False)
+    waits_for_a_card = card and not job.backend
+    print("" if waits_for_a_card else imported.output)
+
+    reached = with_dependencies(requirements)
+    linker = Linker(job.device_toolkit, job.has_torch and (imported.took_torch or "torch" in reached), imported.mapped)
+    # torch's own have their checks, and those that are named have this one.
+    judged = with_dependencies([Requirement("torch")]) if job.has_torch else []
+    others = [name for name in reached if name not in judged and not named(job.packages).get(name)]
+    unlinked = linker.faults(own, binds=True) if package not in judged else []
+    unlinked += [fault for name in others for fault in linker.faults(installed()[name], binds=False)]
+
+    faults = [error] if error and not waits_for_a_card else []
+    faults += [] if faults and NOT_LINKED.search(faults[0]) else unlinked[:MOST_FILES]  # unless that names it already
+    if faults:
+        pytest.fail(f"{package} {own.found.version}: {'; '.join(faults)}", pytrace=False)
+    if waits_for_a_card:
+        pytest.skip(f"only a run on the card can import it: {error}")
