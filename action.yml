@@ -10,7 +10,7 @@ inputs:
     description: The folder for the results and the report.
     default: reports
   baseline:
-    description: An earlier output folder to gate on. If it holds no results, the run warns and gates on nothing.
+    description: An earlier output folder to gate on. If it holds no results, the cells run and the step fails.
   threshold:
     description: The least slowdown that counts.
     default: 5%
@@ -85,8 +85,8 @@ runs:
           compared=true
           flags+=(--against "$BASELINE" --threshold "$THRESHOLD")
         elif [ -n "$BASELINE" ]; then
-          echo "::warning title=gpumatrix::There is no baseline yet, so nothing was compared."
-          if [ "$STRICT" = true ]; then code=1; fi
+          echo "::error title=gpumatrix::There is no baseline, so nothing was compared. Make one by a run without this input."
+          if [ "$STRICT" = true ]; then code=1; else code=3; fi
         fi
         gpumatrix run "${flags[@]}" || code=$?
         printf 'exit-code=%s\ncompared=%s\njunit=%s\n' "$code" "$compared" "$OUT/junit.xml" >> "$GITHUB_OUTPUT"

@@ -91,7 +91,7 @@ def test_a_lost_shard_fails_compare_and_is_named(only):
     done = gpumatrix("compare", "whole", "reports", "--json")
     assert (done.returncode, "Shard 2 is not there" in done.stdout) == (1, True)
     cells_of(*ONE_VENV, *only, "--shard", "2/3")
-    assert not harness.compare("whole", "reports").regressed
+    assert harness.compare("whole", "reports", only=only[1:]).exit_code() == 0
 
 
 def test_shards_do_not_excuse_a_cell_that_left_the_matrix():
@@ -122,14 +122,19 @@ def test_the_parts_of_a_matrix_judge_each_baseline_cell_once_when_ids_change(par
     assert sorted((row["base_cell"][-1], row["verdict"]) for row in rows) == [("a", "unchanged"), ("b", "unchanged")]
 
 
-def test_only_excuses_no_cell_that_it_asked_for():
+def test_compare_misses_neither_a_lost_job_nor_a_cell_that_only_an_earlier_run_had():
+    def failing(**flags):
+        return [row.cell[-1] for row in harness.compare("whole", "reports", **flags).comparisons if row.fails]
+
     own_checks("devices: cpu\nmodes: {a: {}, b: {}, c: {}}")
     cells_of(*ONE_VENV, "--out", "whole")
     cells_of(*ONE_VENV, "--only", "*-[AB]")
-    assert not harness.compare("whole", "reports").regressed
-    next(Path("reports/results").glob("*-b_*.json")).unlink()
+    assert (failing(), failing(only="*-[AB]")) == (["c"], [])
+    cells_of(*ONE_VENV, "--resume")
+    assert failing() == []
+    own_checks("devices: cpu\nmodes: {a: {}, b: {}}")
     cells_of(*ONE_VENV, "--only", "*-a")
-    assert [row.cell[-1] for row in harness.compare("whole", "reports").comparisons if row.fails] == ["b"]
+    assert failing() == ["c"]
 
 
 def test_more_shards_than_cells_leaves_the_last_empty_and_is_no_failure():

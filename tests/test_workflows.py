@@ -85,8 +85,10 @@ def test_the_workflows_and_the_actions_steps_pass_actionlint():
 def test_the_nightly_workflow_keeps_a_baseline_and_then_gates_on_it(project, temporary):
     steps, job = example("github-nightly.yml")["jobs"]["gate"]["steps"], Job(temporary)
     (given,), (keep,) = [s["with"] for s in steps if s.get("uses") == "./"], [s["run"] for s in steps if "run" in s]
-    assert job.action(given) == 0, job.said
-    assert job.outputs["compared"] == "false" and "::warning" in job.said and Path(job.outputs["junit"]).is_file()
+    assert given["baseline"] == "${{ !inputs.accept && 'baseline' || '' }}"
+    given["baseline"] = "baseline"
+    assert job.action(given | {"baseline": ""}) == 0, job.said
+    assert job.outputs["compared"] == "false" and Path(job.outputs["junit"]).is_file()
     assert job.step(keep) == 0 and Path(steps[-1]["with"]["path"], "index.html").is_file()
 
     shutil.rmtree("reports")
@@ -98,7 +100,7 @@ def test_the_nightly_workflow_keeps_a_baseline_and_then_gates_on_it(project, tem
     assert "variable BROKEN" in Path("GITHUB_STEP_SUMMARY").read_text()
     write("matrix.yaml", Path("matrix.yaml").read_text().replace("BROKEN", "SOUND"))
     Path("evicted/results").mkdir(parents=True)
-    assert job.action({"baseline": "evicted", "strict": "true"}, install=False) == 1
+    assert job.action({"baseline": "evicted"}, install=False) == 3 and "::error" in job.said
     assert job.action({"only": "$(touch injected)"}, install=False) == 2 and not Path("injected").exists()
 
 
@@ -117,7 +119,8 @@ def test_the_gitlab_pipeline(project, temporary):
         shutil.rmtree("reports", ignore_errors=True)
         return job.step("\n".join(pipeline["gate"]["script"]), GPUMATRIX_SOURCE=str(ROOT), ACCEPT=accept)
 
-    assert gate() == 0 and "No baseline yet" in job.said, job.said
+    assert gate() == 3 and "no baseline" in job.said, job.said
+    assert gate(accept="true") == 0, job.said
     write("matrix.yaml", Path("matrix.yaml").read_text() + "\nenv: {BROKEN: 1}")
     assert gate() == 1 and "**regressed**" in Path("summary.md").read_text()
     assert "<failure" in Path(pipeline["gate"]["artifacts"]["reports"]["junit"]).read_text()

@@ -1,4 +1,5 @@
 # Copy to .github/workflows/. Outside this repository, replace `uses: ./` by OWNER/gpumatrix@REF.
+# Start it once by hand with `accept`, to make the baseline.
 name: GPU matrix
 
 on:
@@ -34,11 +35,11 @@ jobs:
       - id: matrix
         uses: ./
         with:
-          baseline: baseline
+          baseline: ${{ !inputs.accept && 'baseline' || '' }}
           locked: true
 
       # The baseline stays until someone accepts another, so that small slowdowns cannot add up unseen.
-      - name: Keep the first good run as the baseline
+      - name: Keep this run as the baseline
         if: ${{ steps.matrix.outputs.compared == 'false' }}
         run: |
           mkdir -p baseline

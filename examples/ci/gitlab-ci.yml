@@ -20,9 +20,10 @@ gate:
     - python3 -m venv .gpumatrix
     - .gpumatrix/bin/python -m pip install --quiet "$GPUMATRIX_SOURCE"
     - if [ "$ACCEPT" = true ]; then rm -rf baseline; fi
-    - if [ -d baseline/results ]; then set -- --against baseline; else set --; echo "No baseline yet, so nothing is compared."; fi
+    - if [ -d baseline/results ]; then set -- --against baseline; else set --; fi
     - .gpumatrix/bin/gpumatrix run --locked --junit junit.xml --summary summary.md "$@"
-    - if [ ! -d baseline/results ]; then mkdir -p baseline && cp -r reports/results baseline/; fi
+    - if [ "$ACCEPT" = true ]; then mkdir -p baseline && cp -r reports/results baseline/; fi
+    - if [ ! -d baseline/results ]; then echo "There is no baseline, so nothing was compared. Run once with ACCEPT."; exit 3; fi
   artifacts:
     when: always
     paths: [reports, summary.md]
