@@ -219,6 +219,11 @@ def test_a_baseline_gets_its_plain_values_back_and_no_secret_is_kept(move):
     assert _variables(then, then.settings.env, now) == (dict(now.settings.env), ["BATCH", "DB"])
 
 
+def test_what_a_baseline_prints_of_its_own_values_is_masked_too():
+    scrubber = Scrubber(cell_with(DB="sunshine"), baseline=cell_with(DB=CONNECTION))
+    assert scrubber.text("hunter2 sunshine") == "*** ***"
+
+
 def test_a_remedys_yaml_keeps_its_shape_and_a_pasted_mask_is_refused():
     env = {"A": "1", "B": 'x, "y}', "NCCL_P2P_DISABLE": "1"}
     cell = cell_with(**env)

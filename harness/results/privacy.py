@@ -74,10 +74,13 @@ def _sources(cell: Cell) -> list[str]:
 class Scrubber:
     """For the texts of one cell."""
 
-    def __init__(self, cell: Cell, others: Sequence[str] = (), registry: str | None = None) -> None:
+    def __init__(
+        self, cell: Cell, others: Sequence[str] = (), registry: str | None = None, baseline: Cell | None = None
+    ) -> None:
         """`others` are the names of further hosts, and of users there."""
         settings, sources = cell.settings, _sources(cell)
-        self.cell, self.secrets = cell, known_secrets(private(settings.env, settings.public_env), sources)
+        self.cells = [cell, baseline] if baseline else [cell]
+        self.secrets = known_secrets(private(settings.env, settings.public_env), sources)
         registries = filter(None, map(registry_of, (settings.base or "", registry or "")))
         self.mirrors = hosts_in([*sources, *settings.env.values()]).union(registries)
         self.repository = registry.partition("/")[2] if registry and registry_of(registry) else None
@@ -91,8 +94,14 @@ class Scrubber:
         ]
 
     @cached_property
-    def mask(self) -> Mask:
-        return Mask.of(self.cell)
+    def _masks(self) -> list[Mask]:
+        return list(map(Mask.of, self.cells))
+
+    def mask(self, text: str) -> str:
+        """Only the values of variables."""
+        for mask in self._masks:
+            text = mask(text)
+        return text
 
     def text(self, text: str, *, keeps_links: bool = False, remember: bool = True) -> str:
         """`keeps_links`: it was written for readers, so only its links to mirrors and inner hosts go."""

@@ -43,6 +43,7 @@ class Attempt:
     repeats: int = 0
     witness: Witness | None = None
     baseline: Sequence[Result] = ()  # the stored results of the cell that it stands against
+    baseline_cell: Cell | None = None  # as it was brought back, with its own private values
     rerun: Rerun | None = None
     as_written: Cell | None = None  # before --try-fixes changed it
     remarks: list[Finding] = field(default_factory=list)  # that do not bear on its status
@@ -53,4 +54,4 @@ class Attempt:
 
     @property
     def scrubber(self) -> Scrubber:
-        return Scrubber(self.cell, self.private_names, self.registry)
+        return Scrubber(self.cell, self.private_names, self.registry, self.baseline_cell)

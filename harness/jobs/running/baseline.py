@@ -75,6 +75,7 @@ def _settings(result: Result, beside: Cell) -> Settings:
         dtype=valid.dtype,
         compile=valid.compile,
         timeout=beside.settings.timeout,
+        public_env=tuple(result.public_env),
     )
 
 
@@ -145,7 +146,7 @@ def pair_with_baselines(attempts: Sequence[Attempt], against: Sequence[Result], 
 
 
 def give_up_on_baseline(attempt: Attempt, cause: str) -> None:
-    cause = attempt.log.hide(cause)
+    cause = attempt.scrubber.mask(cause)
     text = f"The baseline of {attempt.cell.id} could not be timed again, so its stored figures serve. {cause}"
     attempt.log.write("==> the baseline could not be timed again\n")
     attempt.log.progress.say(text)
@@ -161,6 +162,7 @@ def baseline_of(attempt: Attempt, runners: Runners, prune: bool) -> Iterator[Res
     if old and old.benchmarks and old.profile == profile:
         try:
             restored = restore(old, attempt, runners, Log(attempt.log.progress))
+            attempt.baseline_cell = restored.cell
         except GpumatrixError as error:
             give_up_on_baseline(attempt, f"{error.cause} {error.fix}")
     try:
