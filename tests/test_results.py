@@ -6,9 +6,9 @@ from support import invented, write
 
 from harness.domain.execution import Log
 from harness.domain.progress import Progress
+from harness.results.current import current
 from harness.results.evidence import read_evidence
 from harness.results.exit_codes import exit_code
-from harness.results.latest import latest
 from harness.results.store import Stored, load_all, results_folder, save
 
 OUT = Path("reports")
@@ -69,7 +69,7 @@ def test_exit_codes(statuses, usual, strict):
 )
 def test_the_newest_evidence_stands(history, shown):
     stored = [Stored(invented(status, day, **fields), Path()) for day, (status, fields) in enumerate(history)]
-    assert [item.result.status for item in latest(stored)] == shown
+    assert [item.result.status for item in current(stored)] == shown
 
 
 def test_results_are_never_overwritten_and_a_damaged_one_is_named():

@@ -53,10 +53,12 @@ def _gate(root: Element, gate: Gate, strict: bool) -> None:
     suite = SubElement(root, "testsuite", name="compare")
     for row in gate.comparisons:
         is_sound = row.verdict in ("improved", "unchanged")
-        kind = "failure" if row.fails else "error" if row.status == "error" else None if is_sound else "skipped"
+        is_in_doubt = row.is_in_doubt(gate.threshold)
+        kind = "failure" if row.fails else "error" if is_in_doubt else None if is_sound else "skipped"
         _case(suite, row.cell, f"compare: {subject(row)}", kind, f"{row.verdict}: {row.reason}\n{what_changed(row)}")
     if gate.is_blind:
-        _case(suite, "compare", "something was judged", "failure" if strict else "skipped", gate.warnings[0])
+        kind = "failure" if strict else "error" if gate.could_not_fail else "skipped"
+        _case(suite, "compare", "something was judged", kind, gate.warnings[0])
 
 
 def junit_xml(

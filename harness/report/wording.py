@@ -30,7 +30,7 @@ STATUSES: dict[Status, Look] = {
 
 LOOKS: dict[str, Look] = {
     **{str(status): look for status, look in STATUSES.items()},
-    "disagree": Look("≠", "yellow", "Measured: the hosts' newest results differ."),
+    "disagree": Look("≠", "yellow", "Measured: the newest results of its hosts, or with its drivers, differ."),
 }
 EVIDENCE_WORDS = {"measured": "Measured", "built": "Built only", "predicted": "Predicted", "unknown": "Unknown"}
 
@@ -85,11 +85,17 @@ def gate_summary(gate: Gate) -> str:
         opening = "The gate fails"
     elif any(row.status == "error" for row in gate.comparisons):
         opening = "The gate cannot pass, since a cell ended in error"
+    elif gate.exit_code():
+        opening = "No verdict: the gate cannot pass, since it could have missed a large regression"
     elif counts["regressed"]:
         opening = "The gate passes, since `expect: fail` excuses what regressed"
     else:
-        opening = "No verdict" if gate.is_blind else "No regression was found"
-    return f"{opening}: {tally}. The threshold is {100 * gate.threshold:g}%."
+        opening = "No regression was found"
+    shares = [row.rules_out for row in gate.comparisons if row.rules_out]
+    ruled_out, speeds = "", sum(bool(row.benchmark) for row in gate.comparisons)
+    if shares and not gate.exit_code():
+        ruled_out = f" A slowdown of {100 * max(shares):g}% is ruled out in {len(shares)} of {speeds} benchmarks."
+    return f"{opening}: {tally}. The threshold is {100 * gate.threshold:g}%.{ruled_out}"
 
 
 def contradicts(result: Result) -> bool:

@@ -37,6 +37,7 @@ class Judgement:
     change: float | None = None
     interval: tuple[float, float] | None = None
     repeat: int | None = None
+    rules_out: float | None = None
 
 
 def _disturbance(result: Result, own: Benchmark, other: Result, others: Benchmark) -> tuple[float, str]:
@@ -81,20 +82,29 @@ def judge_speed(base: Benchmark, new: Benchmark, threshold: float, tests: int, m
     if gain >= large and gain > margin:
         return Judgement("improved", f"{word}.", change, interval)
     worst = found.change - found.margin(OVERSIGHTS)
-    if worst - max(0, machine.faster.size - WITNESS_NOISE) > -large:
-        return Judgement("unchanged", f"A slowdown of {100 * threshold:g}% is ruled out.", change, interval)
+    bound = max(large, max(0, machine.faster.size - WITNESS_NOISE) - worst)
+    if bound == large:
+        return Judgement(
+            "unchanged", f"A slowdown of {100 * threshold:g}% is ruled out.", change, interval, None, threshold
+        )
+
+    def undecided(why: str, advice: str, repeat: int | None = None) -> Judgement:
+        share = math.ceil(-100 * math.expm1(-bound)) / 100
+        ruled_out = f"A slowdown of {share:.0%} is ruled out." if share < 1 else "No slowdown is ruled out."
+        reason = f"{word}, but {why}. {ruled_out} {advice}"
+        return Judgement("inconclusive", reason, change, interval, repeat, share if share < 1 else None)
+
     if worst > -large:
-        return Judgement("inconclusive", f"{word}, but {machine.faster.why}. {IN_TURN}", change, interval)
+        return undecided(machine.faster.why, IN_TURN)
     if -found.change >= large > loss:
-        return Judgement("inconclusive", f"{word}, but {machine.slower.why}. {IN_TURN}", change, interval)
+        return undecided(machine.slower.why, IN_TURN)
     have = min(len(base.seconds), len(new.seconds))
     if loss >= large:
         repeat = found.repeats_for(loss, level, have)
     else:
         repeat = found.repeats_for(max(found.change + large, large / 2), OVERSIGHTS, have)
     why = "the processes differ too much to tell" if found.freedom else "one process on each side proves nothing"
-    advice = f"--repeat {repeat}{'' if is_paired else ' on both sides'} should decide."
-    return Judgement("inconclusive", f"{word}, but {why}. {advice}", change, interval, repeat)
+    return undecided(why, f"--repeat {repeat}{'' if is_paired else ' on both sides'} should decide.", repeat)
 
 
 def judge_memory(base: Benchmark, new: Benchmark, threshold: float) -> Judgement | None:

@@ -12,12 +12,13 @@ from harness.domain.result import PASSING, Benchmark, Result
 from harness.report.site.badges import cell_badge
 from harness.report.site.charts import Point, draw_history
 from harness.report.site.ownership import SIGNATURE
-from harness.report.site.standing import entry_of, file_name, in_order, standing_results
+from harness.report.site.standing import entry_of, file_name, standing_results
 from harness.report.site.table import Entry
 from harness.report.site.templates import fill
 from harness.report.wording import duration
 from harness.results.comparison import SHAPE
 from harness.results.history import Event, history
+from harness.results.order import in_order
 from harness.results.store import Stored
 
 LOG_HEAD, LOG_TAIL = 10_000, 30_000  # characters in the page
