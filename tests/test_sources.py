@@ -297,3 +297,10 @@ def test_a_project_lends_its_indexes_but_no_trust_and_a_broken_file_is_named(uv_
         write("uv.toml", text)
         with pytest.raises(HostError, match=r"Cannot read uv's settings in .*uv\.toml"):
             recipe()
+
+
+def test_no_index_in_uvs_settings_keeps_pytorchs_index_from_being_asked(uv_files, monkeypatch):
+    monkeypatch.setattr(wheels, "pytorch_index", lambda _: pytest.fail("It was asked."))
+    write("uv.toml", "no-index = true\nfind-links = ['mirror']")
+    with pytest.raises(HostError, match=r"Could not find torch 2\.1\.2"):
+        recipe("devices: cpu\ntorch: 2.1.2")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from lab import started, wait_until
 from support import cells_of, write
+from using import TINY, inside
 
 from harness.runners.tether import Tether
 
@@ -73,6 +74,16 @@ def test_what_a_released_program_left_running_stays(family):
         tether.start(command, {**os.environ, "WAIT": "0"}, stdout=subprocess.DEVNULL).wait()
         tether.release()
     assert len(alive(family())) == 3
+
+
+@pytest.mark.slow
+def test_a_training_and_its_children_end_when_gpumatrix_is_killed(family, verified, real_processes):
+    write("text.txt", "some words " * 200)
+    hook = f"import sys; sys.path.append({str(Path.cwd())!r}); import test_family; test_family.test_hangs()"
+    with started(*TINY, "--save-to", "model", **inside(hook)):
+        pids = family()
+        assert len(alive(pids)) == 4
+    wait_until(lambda: not alive(pids), lambda: f"the end of {alive(pids)}", 10)
 
 
 @pytest.mark.parametrize(("runner", "command"), [("venv", "run"), ("current", "run"), ("current", "exec")])

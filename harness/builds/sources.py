@@ -64,12 +64,14 @@ class Sources:
 
     @property
     def forbids_indexes(self) -> bool:
-        return "--no-index" in self.arguments
+        return _forbid_indexes(self.files)
 
     @property
     def of_the_project(self) -> list[str]:
-        """The places that the current folder's own settings add."""
-        return [place for file in self.files if file.is_the_projects for place in file.places]
+        """The places that the current folder's own settings add, or that they let stand in for an index."""
+        own = [file for file in self.files if file.is_the_projects]
+        unchecked = (one for file in own for one in (file.written.http_proxy, *file.written.allow_insecure_host))
+        return [*(place for file in own for place in file.places), *filter(None, unchecked)]
 
     def names(self, index: str) -> bool:
         places = (*self.indexes, *self.links, *self.for_torch)
@@ -158,10 +160,13 @@ def host_sources(with_project: bool = True) -> Sources:
     for file in (file for file in files if file.is_the_projects):
         links += [*file.links, *(index.url for index in file.indexes if index.is_flat and not index.explicit)]
     arguments = [word for link in links for word in ("--find-links", link)]
-    no_index = next((file.written.no_index for file in files if file.written.no_index is not None), False)
-    if no_index or is_on(pip.get("no-index")):
+    if _forbid_indexes(files) or is_on(pip.get("no-index")):
         arguments.append("--no-index")
     return Sources(env, tuple(arguments), files)
+
+
+def _forbid_indexes(files: tuple[SettingsFile, ...]) -> bool:
+    return next((file.written.no_index for file in files if file.written.no_index is not None), False)
 
 
 def _indexes(env: dict[str, str], pip: dict[str, str], files: tuple[SettingsFile, ...]) -> dict[str, str]:

@@ -138,8 +138,8 @@ class Wheelhouse:
                 raise
             if not all(map(_is_trusted, filter(None, (index, *host_sources().of_the_project)))):
                 cause = f"This torch needs the source package `{FROM_SOURCE}`, whose code would run on this host."
-                fix = "If you trust the `index`, and those in the project's uv settings, name them in"
-                fix += " PIP_EXTRA_INDEX_URL too; a folder, in PIP_FIND_LINKS."
+                fix = "If you trust the `index`, name it in PIP_EXTRA_INDEX_URL too; a folder, in PIP_FIND_LINKS."
+                fix += " If you trust the project's uv settings, move them to your own uv.toml or UV_CONFIG_FILE."
                 raise HostError(cause, fix) from error
         arguments += ("--no-binary", FROM_SOURCE)
         return uv(*arguments, stdin=stdin, sources=sources, offline=self.offline, log=self.log)
