@@ -62,7 +62,7 @@ def test_they_are_stored_and_shown_as_times_also_without_torch():
 
 
 @pytest.mark.usefixtures("untimed")
-@pytest.mark.parametrize("has_torch", [False, True])
+@pytest.mark.parametrize("has_torch", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_benchmark_only_process_runs_just_those_that_were_timed(has_torch):
     files = {"a/test_mine.py": TIMED, "b/test_mine.py": TIMED, "test_other.py": "raise SystemExit"}
     wanted = [f"checks_1/{name}" for name in NAMES[1:]]

@@ -36,6 +36,7 @@ def ends_badly():
 def test_teardown(ends_badly): pass
 def test_skips(): pytest.importorskip("seen.part", reason="mine")
 def test_skips_by_version(): pytest.importorskip("seen", minversion="2")
+def test_skips_its_name(): pytest.importorskip("seer")
 def test_skips_itself():
     try:
         import seen.part

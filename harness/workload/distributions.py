@@ -35,18 +35,19 @@ def _module_of(file: str) -> str | None:
     return ".".join(words) if is_code and all(word.isidentifier() for word in words) else None
 
 
+def _parents(module: str) -> list[str]:
+    words = module.split(".")
+    return [".".join(words[:count]) for count in range(1, len(words))]
+
+
 def importable(distribution: str, files: Iterable[str]) -> list[str]:
     """The modules that stand for it: those that bear its name, else its outermost ones that are not stray."""
     modules, name = {module for module in map(_module_of, files) if module}, _letters(distribution)
 
-    def is_outermost(module: str) -> bool:  # a namespace is no module of any one distribution
-        words = module.split(".")
-        return not any(".".join(words[:count]) in modules for count in range(1, len(words)))
-
     def is_stray(module: str) -> bool:
         return any(STRAY.fullmatch(word) for word in module.split("."))
 
-    outermost = [module for module in modules if is_outermost(module)]
+    outermost = [module for module in modules if modules.isdisjoint(_parents(module))]  # a namespace is not among them
     proper = [module for module in outermost if not is_stray(module)]
     choices = (
         [module for module in modules if _letters(module) == name],
@@ -76,6 +77,10 @@ class Distribution:
         if not files or any(file.startswith("__editable__") for file in files):  # its code is listed nowhere
             files = [f"{name}.py" for name in (self.found.read_text("top_level.txt") or "").split()]
         return importable(self.name, files)
+
+    def holds(self, module: str) -> bool:
+        """Also if only a package around it is its own."""
+        return not {*self.modules, *map(_module_of, self.files)}.isdisjoint([module, *_parents(module)])
 
     @cached_property
     def libraries(self) -> dict[str, Path]:

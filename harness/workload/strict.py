@@ -14,6 +14,7 @@ from collections.abc import Generator
 from typing import Any
 
 import pytest
+from packaging.utils import canonicalize_name
 
 from .distributions import installed, named
 from .job import Job
@@ -116,8 +117,8 @@ class Strict:
             return
         module = _module_missed(call.excinfo.value)
         for package in (name for name, lines in named(self._job.packages).items() if lines and module):
-            modules = [package.replace("-", "_"), *(installed()[package].modules if package in installed() else ())]
-            if any(f"{module}.".lower().startswith(f"{own}.".lower()) for own in modules):
+            bears_its_name = canonicalize_name(str(module).partition(".")[0]) == package  # its wheel may lack it
+            if bears_its_name or (package in installed() and installed()[package].holds(str(module))):
                 report.outcome = "failed"
                 report.longrepr = (
                     f"it skips for want of {module}, though the cell names {package}: {call.excinfo.value}"

@@ -40,13 +40,18 @@ def _is_a_test(name: str, member: object) -> bool:
     return is_meant and inspect.isfunction(function) and not is_fixture
 
 
+def _why(owner: type) -> str:
+    if not owner.__name__.startswith("Test"):
+        return "its name does not start with Test"
+    return "it is abstract" if inspect.isabstract(owner) else "it has a constructor, or lies in a class that has"
+
+
 def unrun_tests(module: pytest.Module, items: list[pytest.Item]) -> list[str]:
     """Each with its cause. A class with no test in it is a helper, whatever its name."""
     tests = [item for item in items if isinstance(item, pytest.Function)]
     collected = {owner for test in tests if test.cls for owner in test.cls.__mro__}
     faults = [
-        f"pytest does not collect the tests of {one.__name__}, since its name does not start with Test, or it is"
-        " abstract or has a constructor; if it holds none, give it `__test__ = False`"
+        f"pytest does not collect the tests of {one.__name__}: {_why(one)}. If it has none, give it `__test__ = False`"
         for one in _classes(module.obj, module.obj.__name__)
         if one not in collected and any(_is_a_test(*member) for member in vars(one).items())
     ]
