@@ -51,7 +51,8 @@ def test_each_part_imports_only_from_those_above_it(part):
 
 def test_the_workload_stands_apart():
     outside = {name.split(".")[0] for name in imports("workload")} - sys.stdlib_module_names
-    assert outside == {"torch", "torch_musa", "numpy", "tiktoken", "safetensors", "pytest", "pytest_benchmark"}
+    of_the_suite = {"pytest", "pytest_benchmark", "packaging"}  # pytest brings the last
+    assert outside == {"torch", "torch_musa", "numpy", "tiktoken", "safetensors", *of_the_suite}
 
 
 @pytest.mark.parametrize("name", get_args(VendorName)[1:])

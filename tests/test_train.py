@@ -15,7 +15,7 @@ import torch
 from safetensors.numpy import save_file
 from support import COMMAND, ROOT, cells_of, environment, gpumatrix, hear_signals, write
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from using import TEXT, TINY, inside, metrics, trained, weights
+from using import TEXT, TINY, inside, metrics, tiny, trained, weights
 from warm import UNTIMED
 
 from harness.results.privacy import host_id
@@ -302,7 +302,7 @@ def test_the_defaults_fit_a_small_card_and_flags_that_do_not_are_told_those_that
         ("--steps", "2", "--unverified", "--runner", "current"),
         inside(SIMULATED) | {"SIMULATED_BYTES": 40e6},
     )
-    done = gpumatrix(*TINY, "--save-to", "m", *flags, "--sequence-length", "128", **card)
+    done = gpumatrix(*tiny("m", *flags, "--sequence-length", "128"), **card)
     assert (done.returncode, "8 sequences of 128, in " in done.stderr) == (0, True), done.stderr
     error = trained("n", *flags, "--sequence-length", "128", "--batch-size", "8", code=2, **card)["error"]
     fitting = error["fix"].removeprefix("These flags fit: ").rstrip(".").split()

@@ -1,6 +1,7 @@
 """What the tests of `train`, `generate` and `exec` share."""
 
 import json
+import re
 import shutil
 import textwrap
 from pathlib import Path
@@ -23,7 +24,8 @@ def passes(shared):
             matrix = write(folder / "m.yaml", f"devices: {{name: cpu, count: {count}}}")
             env = {EVERY_PRECISION: "", UNTIMED: ""}  # whichever test asks first
             cells_of("run", "-f", matrix, "--runner", "current", "--profile", "quick", "--out", folder, **env)
-            matrix.unlink()
+            (result,) = folder.glob("results/*.json")  # so that it finds its matrix from any test's folder
+            result.write_text(re.sub(r"-f \S+", f"-f {matrix}", result.read_text()))
 
         return shared(f"passes-{count}", run)
 
@@ -36,8 +38,14 @@ def verified(passes):
     write("text.txt", TEXT)
 
 
+def tiny(folder, *flags):
+    """The command. `flags` take the place of its own, since none may be given twice."""
+    own = dict(zip(TINY[2::2], TINY[3::2], strict=True)) | {"--save-to": folder}
+    return (*TINY[:2], *(word for pair in own.items() if pair[0] not in flags for word in pair), *flags)
+
+
 def trained(folder, *flags, code=0, **env):
-    done = gpumatrix(*TINY, "--save-to", folder, *flags, "--json", **env)
+    done = gpumatrix(*tiny(folder, *flags), "--json", **env)
     assert done.returncode == code, done.stdout + done.stderr
     return json.loads(done.stdout)
 
