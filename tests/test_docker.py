@@ -201,7 +201,7 @@ def test_without_a_registry_the_base_is_made_from_debians_packages(client, empty
 @pytest.mark.compiler
 @pytest.mark.large
 def test_the_default_base_gets_the_libraries_that_a_wheel_links(empty_cache):
-    extension = "seer.cpython-311-x86_64-linux-gnu.so"
+    extension = "seer/libseer.so"
     stand_ins.wheel("index", "seer", "1.0", {extension: stand_ins.linking("libatomic.so.1", "libquadmath.so.0")})
     load = f"ctypes.CDLL(sysconfig.get_path('purelib') + '/{extension}')"
     with_check(f"import ctypes, sysconfig\ndef test_it():\n    {load}", "index: index\npackages: seer")
