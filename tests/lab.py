@@ -22,9 +22,15 @@ CHECK = """
 """
 
 
-def own_checks(text):
-    """A matrix of cells that need no torch, and so take a second or two."""
-    write("test_mine.py", CHECK)
+TIMED = """
+    def test_speed(benchmark):
+        benchmark.pedantic(sum, [range(99)], rounds=3)
+"""
+
+
+def own_checks(text, timed=False):
+    """A matrix of cells that need no torch, and so take a second or two. Only `timed` ones lock their cards."""
+    write("test_mine.py", CHECK + TIMED * timed)
     write("matrix.yaml", text).write_text(f"torch: none\nchecks: test_mine.py\n{Path('matrix.yaml').read_text()}")
 
 

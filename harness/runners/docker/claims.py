@@ -1,7 +1,7 @@
 """One benchmark on a card at a time, among all the clients of an engine. They share no file, so labels tell."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -9,9 +9,9 @@ from docker.models.containers import Container
 
 from harness.domain.crew import pause
 from harness.domain.execution import Log
-from harness.domain.host import Card
 from harness.runners.claims import card_key
 from harness.runners.docker.engine import Engine
+from harness.runners.launch import Launch
 
 CARDS_LABEL = "gpumatrix.cards"
 STALE_SECONDS = 600  # a container that was never started in this time has lost its client
@@ -35,14 +35,17 @@ def _is_alone(engine: Engine, keys: set[str], own: Container) -> bool:
 @contextmanager
 def in_turn(
     engine: Engine,
-    cards: Sequence[Card],
+    launch: Launch,
     create: Callable[[dict[str, str]], AbstractContextManager[Container]],
     log: Log,
 ) -> Iterator[Container]:
-    """Each client creates its container and then looks, so of two rivals at least one sees the other and steps back."""
-    keys = {card_key(card) for card in cards}
+    """Each client creates its container and then looks, so of two rivals at least one sees the other and steps back.
+
+    One that times nothing waits too, but has no label, so that nobody waits for it.
+    """
+    keys = {card_key(card) for card in launch.cards}
     while True:
-        with create({CARDS_LABEL: " ".join(sorted(keys))}) as container:
+        with create({CARDS_LABEL: " ".join(sorted(keys))} if launch.may_time else {}) as container:
             if not keys or _is_alone(engine, keys, container):
                 yield container
                 return

@@ -151,7 +151,7 @@ class DockerRunner:
             # A volume for the work too, since a tmpfs is gone when the container stops.
             work = Mount(VOLUME, None, labels=self.engine.labels)  # a stopping engine may leave it, for `clean`
             options["mounts"] = [work, *(one.deliver(self.engine, environment.id, log) for one in cargo)]
-            with in_turn(self.engine, launch.cards, filled, log) as container:
+            with in_turn(self.engine, launch, filled, log) as container:
                 secrets.start(container)
                 return self._watch(container, launch.seconds, log)
 
