@@ -176,7 +176,7 @@ def test_a_card_is_selected_inside_too_and_a_cell_without_one_asks_for_none(engi
 
 @pytest.mark.large
 def test_two_clients_that_share_no_file_do_not_share_a_card(engines):
-    own_checks(f"devices: T4\nenv: {{SLEEP: 4}}\nmodes: {{a: {{}}, b: {{}}}}\n{engines.both}")
+    own_checks(f"devices: T4\nenv: {{SLEEP: 4}}\nmodes: {{a: {{}}, b: {{}}}}\n{engines.both}", timed=True)
     with started(*RUN, "--out", "one", GPUMATRIX_LOCKS="mine") as other:
         cells_of(*RUN, "--out", "two", GPUMATRIX_LOCKS="yours")
         other.communicate()

@@ -184,7 +184,7 @@ def test_jobs_run_on_separate_cards_at_once_and_never_beside_a_cpu_cell(monkeypa
 @pytest.mark.slow
 def test_separate_commands_and_caches_never_share_a_card(monkeypatch, device, cards, overlaps):
     with_cards(monkeypatch, *["NVIDIA L4, 580.9, 8.9"] * cards)
-    own_checks(f"devices: {device}\nenv: {{SLEEP: {5 if overlaps else 2}}}")
+    own_checks(f"devices: {device}\nenv: {{SLEEP: {5 if overlaps else 2}}}", timed=True)
     with started(*ONE_VENV, "--out", "one", GPUMATRIX_CACHE="another") as other:
         assert any("check test_mine.py" in line for line in other.stderr)
         cells_of(*ONE_VENV, "--out", "two")
@@ -193,9 +193,18 @@ def test_separate_commands_and_caches_never_share_a_card(monkeypatch, device, ca
     assert (first[0] != second[0], second[1] < first[2] and not overlaps) == (overlaps, False)
 
 
+def test_a_hung_check_that_times_nothing_makes_no_other_run_wait():
+    own_checks("devices: cpu\nmodes: {hung: {env: {SLEEP: 600}}, quick: {}}")
+    with started(*ONE_VENV, "--only", "*hung") as other:
+        assert any("check test_mine.py" in line for line in other.stderr)
+        done = gpumatrix(*ONE_VENV, "--only", "*quick")
+        other.terminate(), other.communicate()
+    assert done.returncode == 0 and "waiting" not in done.stderr
+
+
 @pytest.mark.usefixtures("real_processes")
 def test_a_killed_command_frees_its_card():
-    own_checks("devices: cpu\nmodes: {slow: {env: {SLEEP: 20}}, quick: {}}")
+    own_checks("devices: cpu\nmodes: {slow: {env: {SLEEP: 20}}, quick: {}}", timed=True)
     with started(*ONE_VENV, "--only", "*slow") as other:
         assert any("check test_mine.py" in line for line in other.stderr)
     assert cells_of(*ONE_VENV, "--only", "*quick")[0]["status"] == "pass"

@@ -10,7 +10,6 @@ from harness.report.site.getting import commands_for, matrix_for
 from harness.report.site.table import Entry, Evidence, Outcome, Speed, Standing
 from harness.report.wording import contradicts
 from harness.results.current import current
-from harness.results.order import in_order as in_order
 from harness.results.store import UNREAD, Stored
 
 WORST_FIRST: tuple[Status, ...] = (

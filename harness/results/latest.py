@@ -1,3 +1,0 @@
-from harness.results.current import current as latest
-
-__all__ = ["latest"]
