@@ -41,7 +41,7 @@ if sys.orig_argv[1:3] == ["-m", "workload.worker"]:
 
 def scripted(name, paces, more=""):
     folder = write("script/sitecustomize.py", SCRIPT).parent.absolute()
-    write("matrix.yaml", f"env: {{PYTHONPATH: '{folder}', NAME: {name}, PACES: '{paces}'}}\n{more}")
+    write("matrix.yaml", f"env: {{PYTHONPATH: '{folder}', NAME: {name}, PACES: '{paces}'}}\npublic_env: NAME\n{more}")
 
 
 def diary():

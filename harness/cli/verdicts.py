@@ -20,7 +20,7 @@ def show_gate(gate: Gate, only_warnings: bool) -> None:
         lines += ["", cell, *([f"  {changed}"] if changed else [])]
         for row in rows:
             verdict = row.verdict.upper() if row.fails else row.verdict
-            lines.append(f"  {subject(row):16}{verdict:15}{signed(row.change):>7}  {row.reason}")
+            lines.append(f"  {subject(row):15} {verdict:15}{signed(row.change):>7}  {row.reason}")
     if not only_warnings:
         print(*map(_line, lines), "", gate_summary(gate), sep="\n", flush=True)
     for warning in gate.warnings:

@@ -8,6 +8,7 @@ from harness.domain.cell import NO_TORCH, Cell
 from harness.domain.errors import HostError, InputError
 from harness.domain.execution import Log
 from harness.domain.host import Card
+from harness.domain.mask import Mask
 from harness.domain.options import Options
 from harness.domain.progress import Progress
 from harness.domain.result import Finding, Result
@@ -149,6 +150,7 @@ def _unverified(shut: Shut, work: str, progress: Progress) -> Ticket:
             refuse_unsupported(cell)
             runner = runners.choose(cell, log)
             taken = runner.accept(cell, log)
+            taken = replace(taken, workaround=taken.workaround and Mask.of(taken)(taken.workaround))  # it is recorded
             if altered := runner.altered(taken, log):  # as the user left it, with what they installed
                 doubts = [*shut.reasons, f"Its environment {altered.id} has been changed, and may be any stack."]
                 return Ticket(taken, cards, runner, altered, None, doubts)

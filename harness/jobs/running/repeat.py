@@ -17,6 +17,7 @@ from harness.jobs.running.process import Watched, watch, witness_of
 from harness.matrix.schema import Flags
 from harness.results.comparison import same_benchmark
 from harness.results.evidence import over_processes
+from harness.results.privacy import is_masked
 from harness.results.speeds import judge_speed
 from harness.results.verdict import Verdict
 from harness.runners.launch import Judged, Launch
@@ -104,7 +105,10 @@ class Turns:
         if not (baseline := self.baseline):
             return
         self.attempt.log.step(f"the baseline's benchmark process {len(self.theirs) + 1}")
-        launch = self._launch(Judged(baseline.result.checks, baseline.result.benchmarks), baseline)
+        # A stored name with a mask in it would select no test, so today's names of that test stand in.
+        masked = {one.name.partition("[")[0] for one in baseline.result.benchmarks if is_masked(one.name)}
+        named = [one for one in self.first.verdict.benchmarks if one.name.partition("[")[0] in masked]
+        launch = self._launch(Judged(baseline.result.checks, [*baseline.result.benchmarks, *named]), baseline)
         try:
             log = Log(Aside(self.attempt.log.progress))
             self.theirs.append(watch(baseline.runner, baseline.environment, launch, self.clues, log))
