@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
-from support import cell_pages, gpumatrix, write
+from support import cell_pages, gpumatrix, invented, write
 from trial import users_trial
 
-from harness.domain.result import Benchmark
+from harness.domain.result import Benchmark, Witness
 from harness.report.wording import duration
 from harness.results.evidence import over_processes
+from harness.results.speeds import judge_speed, machine_between
 from harness.runners.launch import Judged
 from harness.workload.timings import KEPT_ROUNDS, thinned
 
@@ -92,6 +93,14 @@ def test_processes_merge_and_one_that_they_did_not_time_stays():
     merged, kept = over_processes([[own(4)], [own(1)], [own(2)]], [own(9), lone])
     assert (merged.seconds_per_call, merged.tokens_per_second, merged.speeds) == (2, None, [0.25, 1, 0.5])
     assert (kept.name, kept.speeds) == (lone.name, lone.speeds)
+
+
+@pytest.mark.parametrize(("times", "verdict"), [(10, "inconclusive"), (100, "regressed")])
+def test_a_busy_machine_excuses_only_so_much(times, verdict):
+    (before,), (after,) = (over_processes([[own(seconds)]] * 3) for seconds in (1, times))
+    after = after.model_copy(update={"other_use": "other work", "other_share": 0.95})
+    result = invented("pass", witness=Witness(method="any", rates=[1]))
+    assert judge_speed(before, after, 0.05, 1, machine_between(result, before, result, after)).verdict == verdict
 
 
 def test_many_rounds_are_thinned_round_their_median():

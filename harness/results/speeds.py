@@ -11,6 +11,7 @@ from harness.results.samples import FALSE_ALARMS, OVERSIGHTS, estimate
 # A workload suffers more than the witness does. A GPU's only waits for the host to start its kernels.
 SENSITIVITY = {"cpu": 2.0, "gpu": 1.0}
 STALL = 1.5  # for the threads that have to be woken again
+WORST_EXCUSE = 20  # times slower. The user's code can get far slower than a busy machine would make it
 WITNESS_NOISE = 0.2  # an allowance up to this does not keep an equal speed from being `unchanged`
 LEAST_MEMORY_BYTES = 32 << 20  # a process's heap varies by nearly this much
 IN_TURN = "Time the two in turn, with `run --against`."
@@ -60,8 +61,9 @@ def machine_between(base: Result, before: Benchmark, new: Result, after: Benchma
     shift = SENSITIVITY["cpu" if new.vendor == "cpu" else "gpu"] * math.log(ratio)
     why = f"the machine itself was {abs(ratio - 1):.0%} {'slower' if ratio < 1 else 'faster'}"
     earlier, trouble = _disturbance(base, before, new, after)
+    slower, excuse = max((-shift, why), _disturbance(new, after, base, before))
     return Machine(
-        Allowance(*max((-shift, why), _disturbance(new, after, base, before))),
+        Allowance(min(slower, math.log(WORST_EXCUSE)) if after.is_own else slower, excuse),
         Allowance(*max((shift, why), (earlier, f"for the baseline, {trouble}"))),
     )
 
