@@ -46,7 +46,7 @@ def test_the_json_meets_its_schema_and_the_csv_agrees_with_it():
         (entry["id"], result["status"], result["speeds"][0]["tokens_per_second"] if result["speeds"] else 0)
         for entry, result in results
     ]
-    assert len(found) == 17 and all(
+    assert len(found) == 18 and all(
         Path("reports", entry[key]).is_file() for entry, _ in results for key in ("page", "badge")
     )
     table["cells"][0]["status"] = "great"
