@@ -110,7 +110,7 @@ def test_a_line_longer_than_a_piece_stays_one_text(monkeypatch):
     [
         (" \n", "a.txt", {}, "holds no text"),
         (b"\x1f\x8b\x08", "a.txt", {}, "gzip file"),
-        (b"\x00\x00\x01\x02\x00\x00", "a.txt", {}, "not text"),
+        (b"\x00\x00\x01\x02\x00\x00", "a.txt", {}, "a.txt:1: .*not text"),
         (FRENCH.encode() + b"\n\xe9\n", "a.txt", {}, "a.txt:2: this line is not in UTF-8"),
         (b"\x81", "a.txt", {"encoding": "cp1252"}, "a.txt:1: .*not in cp1252"),
         (b"\xef\xbb\xbfid,text\n1,\xef\xbf\xbd\n2,\xe9\n", "a.csv", {}, "a.csv:3: .*not in utf-8"),

@@ -69,9 +69,9 @@ def _without_a_mark(path: Path, head: bytes) -> str:
     even, odd = head[::2].count(0), head[1::2].count(0)
     if max(even, odd) > max(10 * min(even, odd), len(head) // 40):
         return "utf-16-le" if odd > even else "utf-16-be"
-    raise InputError(
-        f"{path} holds zero bytes, so it is not text, or its encoding is unclear.", "Name it with --encoding."
-    )
+    line = head[: head.index(0)].count(b"\n") + 1
+    cause = f"{path}:{line}: this line holds a zero byte, so the file is not text, or its encoding is unclear."
+    raise InputError(cause, "Remove it, or name the encoding with --encoding.")
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
