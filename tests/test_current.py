@@ -8,7 +8,7 @@ from itertools import permutations
 from pathlib import Path
 
 import pytest
-from made_up import store, timed
+from made_up import store, timed, times
 from support import COMMAND, QUICK_CPU, environment, gpumatrix, invented, write
 
 import harness
@@ -164,6 +164,11 @@ def test_a_copy_of_the_baseline_does_not_stand_for_a_run():
     base = of_run(0, "ab")
     gate = harness.compare(store("base", *base), store("new", *base, *of_run(1, "a", spared="b")))
     assert gate.exit_code() == 3 and "result of b: it has not run again" in gate.warnings[0]
+
+
+def test_a_run_that_was_cut_short_does_not_become_the_baseline():
+    store("base", timed(), timed(times(0.5), 1, unfinished=True))
+    assert harness.compare("base", store("new", timed(times(0.5), 2))).regressed
 
 
 FLAKY = "import os\n\n\ndef test_it():\n    assert not os.path.exists({!r})"

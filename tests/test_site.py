@@ -23,6 +23,7 @@ from harness.jobs.running.reproduce import options_of
 from harness.report.site import overview, render
 from harness.report.site.cell_page import features_of
 from harness.report.site.getting import commands_for, matrix_for
+from harness.report.site.ownership import SiteFolder
 from harness.report.site.picks import picks
 from harness.report.site.rankings import rankings
 from harness.report.site.table import Table
@@ -363,6 +364,13 @@ def test_a_site_is_still_ours_after_a_merge_a_checkout_on_windows_a_render_cut_s
     render_report(store("reports", [cell("T4", "fail", day=4)]))
     render_report("fresh", folders=["reports"])
     assert site() == site("fresh")
+
+
+def test_what_another_run_has_rendered_meanwhile_is_ours_too():
+    render_report(store("reports", [cell("T4")]))
+    folder = SiteFolder(Path("reports"))
+    render_report(store("reports", [cell("T4", "fail", day=1)]))
+    assert not folder.is_foreign("index.html")
 
 
 def test_it_needs_no_cache_engine_or_network():

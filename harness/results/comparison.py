@@ -95,7 +95,12 @@ class Pair:
                 note = f" Both turns had today's {' and '.join(shared)}." * bool(shared)
                 found, before = replace(paired, reason=paired.reason + note), in_turn
         # On a CPU the figure is the whole process's, and the checks leave much behind.
-        is_alike = before is in_turn or self.new.vendor != "cpu" or bool(self.base.repeats) == bool(self.new.repeats)
+        is_alike = (
+            before is in_turn
+            or after.is_own
+            or self.new.vendor != "cpu"
+            or bool(self.base.repeats) == bool(self.new.repeats)
+        )
         memory = judge_memory(before, after, threshold) if before and is_alike and found.change is not None else None
         if memory and memory.verdict == "regressed":
             slower = f" It is also {found.reason}" * (found.verdict == "regressed")

@@ -82,7 +82,10 @@ def by_id(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 
 def baselines(stored: list[Stored]) -> list[Result]:
-    return [item.result for item in current(stored)]
+    """A run that was cut short in the baseline's own folder must not become the baseline."""
+    finished = {item.result.id for item in stored if not item.result.unfinished}
+    counted = [item for item in stored if not (item.result.unfinished and item.result.id in finished)]
+    return [item.result for item in current(counted)]
 
 
 def partner(candidates: Sequence[Result], profile: str | None, host: str, device_name: str | None) -> Result:

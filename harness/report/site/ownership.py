@@ -40,17 +40,25 @@ def _start(path: Path) -> str:
 class SiteFolder:
     def __init__(self, out: Path) -> None:
         self.out, self.lists = out, sorted(out.glob(LISTS))
-        lines = (line for path in self.lists for line in path.read_text("utf-8", "replace").splitlines())
-        self.written = {(name, mark) for mark, _, name in (line.partition(" ") for line in lines)}
-        self.names = {name for name, _ in self.written}
+        self.written, self.names = set[tuple[str, str]](), set[str]()
+        self._read_lists()
         self.is_site = any(SIGNATURE in _start(out / name) for name in PAGES)
+
+    def _read_lists(self) -> None:
+        for path in self.out.glob(LISTS):
+            with suppress(FileNotFoundError):
+                lines = (line.partition(" ") for line in path.read_text("utf-8", "replace").splitlines())
+                self.written |= {(name, mark) for mark, _, name in lines}
+        self.names = {name for name, _ in self.written}
 
     def is_foreign(self, name: str) -> bool:
         path = self.out / name
         if not path.is_file():
             return False
         if name in self.names:
-            return (name, fingerprint(path.read_bytes())) not in self.written
+            if (found := (name, fingerprint(path.read_bytes()))) not in self.written:
+                self._read_lists()  # another run may have rendered here meanwhile
+            return found not in self.written
         if name in UNSIGNED:  # the first release kept no list
             return not (self.is_site and _start(path).startswith(UNSIGNED[name]))
         return SIGNATURE not in _start(path)
