@@ -11,7 +11,7 @@ import docker
 import pytest
 import stand_ins
 from engines import TINY_TORCH
-from support import cells_of, expand, gpumatrix
+from support import cells_of, expand, gpumatrix, write
 
 from harness.builds.recipe import make_recipe
 from harness.builds.target import Target
@@ -113,3 +113,16 @@ def test_on_an_engine_the_bases_torch_is_loaded_or_said_to_be_replaced():
         assert said in other["findings"][0]["cause"] and said in gpumatrix(*build, "--torch", TINY_TORCH).stderr
     finally:
         client.images.remove(name, force=True)
+
+
+@pytest.mark.engine
+@pytest.mark.large
+@pytest.mark.xdist_group("engine")
+def test_a_base_with_its_torch_in_our_own_place_is_not_mixed_with_ours(tiny_image, client):
+    stale = "cd /opt/venv/lib/*/site-packages && touch stale.py"
+    client.images.build(fileobj=io.BytesIO(f"FROM {tiny_image}\nRUN {stale}".encode()), tag="stale-base", rm=True)
+    write("matrix.yaml", "base: stale-base\nsetup: test ! -e /opt/venv/lib/*/site-packages/stale.py")
+    try:
+        assert cells_of("build", "--runner", "docker", "--device", "cpu", "--torch", TINY_TORCH)[0]["status"] == "built"
+    finally:
+        client.images.remove("stale-base", force=True)

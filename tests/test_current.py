@@ -160,6 +160,18 @@ def test_a_result_left_by_an_earlier_run_does_not_hide_that_its_cell_has_vanishe
     assert [row.cell for row in gate.comparisons if "An earlier run left" in row.reason] == ["b"] * code
 
 
+def test_narrower_flags_do_not_take_a_new_cells_failure_back():
+    first = [*of_run(1, "a"), *of_run(1, "b", status="fail")]
+    assert harness.compare(store("base", *of_run(0, "a")), store("new", *first, *of_run(2, "a", "narrower"))).regressed
+
+
+@pytest.mark.parametrize("status", ["pass", "fail"])
+def test_a_build_does_not_replace_what_a_run_without_torch_found(status):
+    run = Run(id="1", command="run", source="")
+    record(at(status, -2, profile=None, workload="w", run=run), at("built", -1, profile=None, workload="w"))
+    assert statuses() == ([status], [status])
+
+
 def test_a_copy_of_the_baseline_does_not_stand_for_a_run():
     base = of_run(0, "ab")
     gate = harness.compare(store("base", *base), store("new", *base, *of_run(1, "a", spared="b")))

@@ -50,6 +50,8 @@ class TestOld(unittest.TestCase):
 """
 IN_FILES = {
     "has a constructor": "class TestIt:\n    def __init__(self): pass\n    def test_it(self): wrong()",
+    "tests of TestCuda": "class Base:\n    def __init__(self): pass\n    def test_it(self): wrong()\n"
+    "class TestCuda(Base): pass",
     "tests of Inner": "class TestIt:\n    class InnerTests:\n        @staticmethod\n        def test_it(): wrong()",
     "defined twice": "def test_it(): wrong()\ndef test_it(): pass",
     "yield": "def test_it():\n    yield wrong",

@@ -16,7 +16,7 @@ from harness.results.verdict import judge
 from harness.runners.launch import Launch
 from harness.workload import distributions
 from harness.workload.distributions import importable
-from harness.workload.importing import import_alone
+from harness.workload.importing import ON_A_CARD, import_alone
 from harness.workload.native import Linker
 
 PASSES = {"test_mine.py": "def test_it(): pass"}
@@ -98,8 +98,9 @@ def test_a_build_fails_on_a_late_library_for_its_device_but_not_for_want_of_the_
     install("bundle", {}, ["late; extra == 'gpu'"])
     install("whole", {}, ["late; extra == 'gpu'"])
     install("driven", {"driven.py": "raise ImportError('libcuda.so.1: cannot open shared object file')"})
-    found = checked("bundle[gpu]", "whole", "driven", vendor="nvidia")
-    assert [check.outcome for check in found.verdict.checks] == ["failed", "passed", "skipped"], found
+    install("distant", {}, ["whole[gpu]"])
+    found = checked("bundle[gpu]", "whole", "driven", "distant", vendor="nvidia")
+    assert [check.outcome for check in found.verdict.checks] == ["failed", "passed", "skipped", "passed"], found
     (finding,) = found.verdict.findings
     assert "bundle 1: late/providers_cuda.so needs libcudart.so.99" in finding.cause and "pin a" in finding.fix
     assert checked("late", "driven", vendor="cpu").names("failed") == ["package[driven]"]
@@ -107,11 +108,11 @@ def test_a_build_fails_on_a_late_library_for_its_device_but_not_for_want_of_the_
 
 @pytest.fixture
 def faults(monkeypatch):
-    def of(files, toolkit="cuda", uses_torch=True):
+    def of(files, toolkit="cuda", uses_torch=True, within=None, check=lambda linker, one: linker.faults(one, True)):
         install("seer", files)
         monkeypatch.setattr("sys.path", [str(Path("my site").absolute())])
         distributions.installed.cache_clear()
-        return Linker(toolkit, uses_torch, frozenset()).faults(distributions.installed()["seer"], binds=True)
+        return check(Linker(toolkit, uses_torch, frozenset(), within), distributions.installed()["seer"])
 
     yield of
     distributions.installed.cache_clear()
@@ -159,6 +160,38 @@ def test_a_library_that_is_opened_by_name_counts(faults):
     opens = stand_ins.library('char one[] = "libcublas.so.98", other[] = "libcublas.so.99";')
     assert faults({"s.libs/core.so": opens}) == ["s.libs/core.so needs libcublas.so.99, which this stack lacks"]
     assert faults({"s.libs/core.so": opens}, "cpu") == faults({"s.libs/core.so": opens, "s/libcublas.so.98": []}) == []
+
+
+@pytest.mark.compiler
+def test_without_torch_nothing_opens_a_stranger_wheels_library_for_it(faults):
+    install("cublas", {"nv/libcublas.so.99": []})
+    files = {"s/core.so": stand_ins.library('char one[] = "libcublas.so.99";')}
+    assert [len(faults(files, within=wheels)) for wheels in (None, ["seer"], ["seer", "cublas"])] == [0, 1, 0]
+
+
+@pytest.mark.compiler
+def test_a_wheel_with_only_cuda_code_fails_on_another_vendors_card(faults):
+    def count(files, toolkit):
+        return len(faults(files, toolkit, check=Linker.built_for_nvidia))
+
+    cuda = {"s/_C.so": ["libc10_cuda.so"]}
+    assert [count(cuda, toolkit) for toolkit in ("rocm", "musa", "cuda", "cpu")] == [1, 1, 0, 0]
+    assert count(cuda | {"s/hip.so": ["libamdhip64.so.99"]}, "rocm") == 0
+
+
+@pytest.mark.parametrize(
+    ("package", "files", "works"),
+    [
+        ("tensorflow", {"tensorflow.py": "class config:\n    list_physical_devices = lambda kind: []"}, False),
+        ("tensorflow", {"tensorflow.py": "class config:\n    list_physical_devices = lambda kind: [kind]"}, True),
+        ("bitsandbytes", {"bitsandbytes/cextension.py": "class lib:\n    compiled_with_cuda = False"}, False),
+        ("bitsandbytes", {"bitsandbytes/cextension.py": "class lib:\n    compiled_with_cuda = True"}, True),
+    ],
+)
+def test_one_that_would_go_on_without_the_card_is_asked(package, files, works, monkeypatch):
+    install(package, files)
+    monkeypatch.setenv("PYTHONPATH", str(Path("my site").absolute()))
+    assert (import_alone([package], False, Path.cwd(), ON_A_CARD[package]).error is None) == works
 
 
 @pytest.mark.compiler

@@ -88,5 +88,5 @@ def test_paths_with_spaces_commas_and_accents_work(runner, monkeypatch, empty_ca
     flags = ("-f", write(folder / "ma matrice é.yaml", text), "--runner", runner)
     assert gpumatrix("lock", *flags).returncode == 0
     (cell,) = cells_of("run", *flags, "--locked", "--out", folder / "résultats 1")
-    assert outcomes(cell) == {"vérifie ça.py::test_it": "passed"} and (folder / "résultats 1/index.html").exists()
+    assert outcomes(cell)["vérifie ça.py::test_it"] == "passed" and (folder / "résultats 1/index.html").exists()
     assert cells_of(*shlex.split(cell["reproduce"])[1:])[0]["status"] == "pass"

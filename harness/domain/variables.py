@@ -14,7 +14,9 @@ FAMILIES = re.compile(
 # Anyone may make up a variable with such a prefix, so its value must also be of a kind that names nothing.
 OF_A_PLACE = re.compile(r"_(ID|PIN|HOST\w*|ADDR\w*|IP|PORT|SERVER|USER|\w*NAME|HCA)(_|$)")
 NUMBER = r"[0-9]{1,10}(\.[0-9]{1,3}){0,2}[kKmMgG]?"
-NUMBERS = re.compile(rf"(?i:true|false|on|off|yes|no|all|none|auto)|[-:{{]?({NUMBER}([-,:; {{}}]+|$))*")
+NUMBERS = re.compile(
+    rf"(?i:true|false|enabled|disabled|on|off|yes|no|all|none|auto)|[-:{{]?({NUMBER}([-,:; {{}}]+|$))*"
+)
 TAKES_WORDS = re.compile(
     r"_(CONF|FLAGS|MODE|POLICY|DEBUG|SUBSYS|LOGS|LEVEL|ALGO|PROTO|NET|AFFINITY|BIND|PLACES|SCHEDULE|LAYER|CBWR|CORETYPE"
     r"|ISA|INSTRUCTIONS|CAPABILITY|ARCH|ARCH_LIST|LOADING|ORDER|BACKENDS?|PLATFORMS|ALLOCATOR|ENFORCE|MATH|PARALLELISM)$"

@@ -182,6 +182,7 @@ def _rows(file: TextIO, header: Header) -> Iterator[tuple[int, list[str]]]:
             if singly_from is not None:
                 first_row = header.line + 1 + "".join(header.names).count("\n")  # pandas reads it with the header
                 cause = re.sub(r"Expected \d+ fields in line \d+, saw (\d+)", r"it has \1 fields, too many", str(error))
+                cause = cause.replace(f"'{NO_DELIMITER}'", "the line's end")
                 raise BadRow(max(line, first_row), f"this row cannot be read: {cause}.", _quote(header)) from None
             singly_from = line  # the whole chunk is lost, so read it again to find the row
 

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from harness.builds.cache import TOKENS, cache_folder, digest
 from harness.builds.in_use import using_cache
-from harness.domain.errors import InputError
+from harness.domain.errors import HostError, InputError
 from harness.domain.events import Event, Finished, Metrics, Said, Started
 from harness.domain.files import read_plain
 from harness.domain.host import Card
@@ -123,6 +123,9 @@ def _alone_in(folder: Path) -> Iterator[None]:
         guard.acquire(blocking=False)
     except Timeout:
         raise InputError(f"Another run is training into {folder}.", "Wait for it, or give another --save-to.") from None
+    except OSError as error:
+        fix = "Give a --save-to that you may write to, on a file system with locks."
+        raise HostError(f"Cannot lock {folder}: {error.strerror}.", fix) from error
     try:
         hand_over(made[-1] if made else folder)
         yield

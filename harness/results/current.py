@@ -4,14 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from harness.domain.result import EVIDENCE, Result
+from harness.domain.result import EVIDENCE, PASSING, Result
 from harness.results.architectures import CHECK
 from harness.results.order import in_order
 from harness.results.store import UNREAD, Stored
 
 
-def _ran_on_a_card(result: Result) -> bool:
-    return bool(result.driver and (result.profile or result.workload))
+def _ran(result: Result) -> bool:
+    """On its device, and not only as far as a build goes. A `torch: none` cell has no profile."""
+    is_of_a_run = result.driver or (result.run and result.run.command == "run")
+    return bool(result.profile or result.status in PASSING or (result.workload and is_of_a_run))
 
 
 def _replaces(new: Result, old: Result, apart: Sequence[str]) -> bool:
@@ -22,13 +24,13 @@ def _replaces(new: Result, old: Result, apart: Sequence[str]) -> bool:
         return new.status != "built"
     if new.host != old.host:
         return False
-    if "driver" in apart and _ran_on_a_card(new) and _ran_on_a_card(old) and new.driver != old.driver:
+    if "driver" in apart and _ran(new) and _ran(old) and len({new.driver, old.driver} - {None}) == 2:
         return False
     if new.status == "fail" and new.stage != CHECK and old.status != "fail":
         return True
     if "runner" in apart and new.runner != old.runner and old.status != "fail":
         return False
-    if old.profile is None and not _ran_on_a_card(old):
+    if not _ran(old):
         return True
     return new.status != "built" and (new.profile, new.weights) == (old.profile, old.weights)
 

@@ -22,6 +22,8 @@ def _drops(later: Batch, old: Result) -> bool:
     results = [result for _, result in later.values()]
     records = [result.run.spared for result in results if result.run and result.run.spared is not None]
     is_same_place = any(new.host == old.host or (new.device, new.driver) == (old.device, old.driver) for new in results)
+    if old.status == "fail" and any(new.run and old.run and new.run.source != old.run.source for new in results):
+        return False  # narrower flags do not take a failure back
     return old.id not in later and is_same_place and bool(records) and old.id not in records[0]
 
 

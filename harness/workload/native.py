@@ -28,7 +28,7 @@ TOOLKITS = {
 }
 # These come with the card, so a build has none.
 DRIVERS = {"cuda": r"lib(cuda|cudadebugger|nvidia-[\w-]+|nvcuvid|nvoptix|dxcore)\.so", "musa": r"libmusa\.so"}
-WORDS = {"cuda": "cuda", "rocm": "rocm|hip", "musa": "musa"}  # in a file's name
+WORDS = {"cuda": "cuda", "rocm": "rocm|hip|migraphx", "musa": "musa"}  # in a file's name
 TORCH = r"lib(c10|torch)(_cpu|_python|_({}))?\.so"
 TORCH_SYMBOL = re.compile(r"_Z[A-Z]*(2at|3c10|5torch|6caffe2)|(aoti_)?torch_")
 TENSORRT = re.compile(r"libnv(infer|onnxparser)")
@@ -36,6 +36,7 @@ BINDING = re.compile(r"(cudnn|nccl|rccl|cusparselt)\.")  # a module that only of
 # What CTranslate2 and its like open by name, on first use.
 OPENED_BY_NAME = re.compile(rb"libcu(?:blas|dnn_ops(?:_infer)?)\.so\.\d+(?=\0)")
 RUNTIME = re.compile(r"lib(cudart|amdhip64|musart)\.so")
+CUDA_RUNTIME = re.compile(r"lib(cudart|c10_cuda)\.so")
 MOST_SYMBOLS = 2  # in a message
 NO_ENTRY = re.compile(r"/(tests?|stubs)/")
 
@@ -88,11 +89,24 @@ def _is_for_this_python(file: Path) -> bool:
     return ".cpython-" not in file.name or file.name.endswith(EXTENSION_SUFFIXES[0])
 
 
+def _entries(package: Distribution) -> dict[str, Path]:
+    """The native files that it might load here."""
+    files = package.libraries.items() if platform.libc_ver()[0] == "glibc" else ()
+    fitting = ((name, file) for name, file in files if not NO_ENTRY.search(f"/{name}") and _is_for_this_python(file))
+    return {name: file for name, file in fitting if file.is_file() and file.stat().st_size}
+
+
 class Linker:
     """For one device, after one package's import."""
 
-    def __init__(self, toolkit: str, uses_torch: bool, loaded: frozenset[Path]) -> None:
+    def __init__(
+        self, toolkit: str, uses_torch: bool, loaded: frozenset[Path], within: list[str] | None = None
+    ) -> None:
+        """`within`: the only wheels whose libraries it may open by name, where no torch loads the others'."""
         self.toolkit, self.loaded = toolkit, loaded
+        self.near = (
+            None if within is None else {*loaded, *(f for one in within for f in installed()[one].libraries.values())}
+        )
         torch = TORCH.format(WORDS.get(toolkit, NOTHING)) if uses_torch else NOTHING
         self.of_the_stack = re.compile(f"{TOOLKITS.get(toolkit, NOTHING)}|{torch}")
         self.of_the_driver = re.compile(DRIVERS.get(toolkit, NOTHING))
@@ -124,7 +138,23 @@ class Linker:
     def _absent_by_name(self, file: Path) -> list[str]:
         is_nvidias = re.match(TOOLKITS["cuda"] + r"\w*[.-]", file.name)  # they try many versions of one another
         wanted = opened_by_name(file) if self.toolkit == "cuda" and not is_nvidias else []
-        return [names[-1] for names in wanted if not any(self._copy_of(one) or _system_has(one) for one in names)]
+        return [names[-1] for names in wanted if not any(map(self._opens, names))]
+
+    def _opens(self, name: str) -> bool:
+        copy = self._copy_of(name)
+        return bool(copy and (self.near is None or copy in self.near)) or _system_has(name)
+
+    def built_for_nvidia(self, package: Distribution) -> list[str]:
+        """On another vendor's card, PyPI's default wheel imports, and leaves its CUDA code unused."""
+        if self.toolkit in ("cpu", "cuda"):
+            return []
+        links = {name: trace(file) for name, file in _entries(package).items()}
+        names = {name: [*found.missing, *found.found] for name, found in links.items()}
+        own = re.compile(f"{TOOLKITS[self.toolkit]}|libc10_({WORDS[self.toolkit]})")
+        if any(own.match(library) for libraries in names.values() for library in libraries):
+            return []
+        needs = [(name, one) for name, libraries in names.items() for one in libraries if CUDA_RUNTIME.match(one)]
+        return [f"{name} needs {one}, so it is built for NVIDIA's cards and not this one" for name, one in needs[:1]]
 
     def fault_of(self, file: Path, binds: bool) -> str | None:
         """Empty if it has none, and None for an optional plug-in."""
@@ -141,10 +171,8 @@ class Linker:
     def faults(self, package: Distribution, binds: bool) -> list[str]:
         """Each file that could not load, with what it lacks. `binds`: its symbols count too."""
         variants: dict[str, list[str]] = {}
-        for name, file in package.libraries.items() if platform.libc_ver()[0] == "glibc" else ():
-            if NO_ENTRY.search(f"/{name}") or not _is_for_this_python(file) or not file.is_file():
-                continue
-            if file.stat().st_size and (fault := self.fault_of(file, binds)) is not None:
+        for name, file in _entries(package).items():
+            if (fault := self.fault_of(file, binds)) is not None:
                 # Of the builds for several versions of CUDA or torch, the package picks one.
                 variants.setdefault(re.sub(r"\d+", "", name), []).append(fault and name + fault)
         return [faults[-1] for faults in variants.values() if all(faults)]

@@ -53,7 +53,7 @@ def unrun_tests(module: pytest.Module, items: list[pytest.Item]) -> list[str]:
     faults = [
         f"pytest does not collect the tests of {one.__name__}: {_why(one)}. If it has none, give it `__test__ = False`"
         for one in _classes(module.obj, module.obj.__name__)
-        if one not in collected and any(_is_a_test(*member) for member in vars(one).items())
+        if one not in collected and any(_is_a_test(*member) for owner in one.__mro__ for member in vars(owner).items())
     ]
     faults += [f"{test.name} yields, so it never runs" for test in tests if inspect.isgeneratorfunction(test.function)]
     twice = _redefined(ast.parse(module.path.read_bytes()).body)

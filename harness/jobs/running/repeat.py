@@ -129,7 +129,8 @@ class Turns:
         )
         pairs = [(old, new) for new in ours if (old := same_benchmark(new, theirs))]
         found = [judge_speed(old, new, threshold, tests, None) for old, new in pairs]
-        is_open = any((one.change or 0) <= -threshold or (one.rules_out or 1) >= max(HALF, threshold) for one in found)
+        undecided = [one for one in found if one.verdict == "inconclusive"]
+        is_open = any((one.change or 0) <= -threshold or (one.rules_out or 1) >= HALF for one in undecided)
         return is_open and all(one.verdict != "regressed" for one in found)
 
     def _spoilt(self, last: Verdict) -> Verdict:

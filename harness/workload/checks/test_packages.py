@@ -8,7 +8,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from ..distributions import installed, named, with_dependencies
-from ..importing import NOT_LINKED, import_alone
+from ..importing import NOT_LINKED, ON_A_CARD, import_alone
 from ..job import Job
 from ..native import DRIVERS, Linker
 from ..recorder import Recorder
@@ -17,6 +17,7 @@ MOST_FILES = 2  # in a message
 NO_CARD = re.compile(
     rf"((?:{'|'.join(DRIVERS.values())})[.\d]*): cannot open"
     r"|no NVIDIA driver|No \w+ GPUs are available|driver version is insufficient|no \w+-capable device"
+    r"|0 active drivers|You need a GPU|only works on NVIDIA"
 )
 
 
@@ -28,7 +29,8 @@ def test_it_imports_and_its_libraries_resolve(package: str, job: Job, recorder: 
     if package not in installed():
         pytest.fail(f"{package} is not installed", pytrace=False)
     own = installed()[package]
-    imported = import_alone(own.modules, job.has_torch, recorder.journal.path.parent)
+    proof = ON_A_CARD.get(package, "") if job.backend and job.device_toolkit != "cpu" else ""
+    imported = import_alone(own.modules, job.has_torch, recorder.journal.path.parent, proof)
     error = imported.error and imported.error.replace(f"{own.root}/", "")
     if (card := NO_CARD.search(error or "")) and job.device_toolkit == "cpu":  # no fault of the host's
         pytest.fail(f"{package} {own.found.version}: its import needs a GPU ({card[1] or 'its driver'})", pytrace=False)
@@ -36,11 +38,15 @@ def test_it_imports_and_its_libraries_resolve(package: str, job: Job, recorder: 
     print("" if waits_for_a_card else imported.output)
 
     reached = with_dependencies(requirements)
-    linker = Linker(job.device_toolkit, job.has_torch and (imported.took_torch or "torch" in reached), imported.mapped)
+    uses_torch = job.has_torch and (imported.took_torch or "torch" in reached)
+    linker = Linker(job.device_toolkit, uses_torch, imported.mapped, None if job.has_torch else reached)
     # torch's own have their checks, and those that are named have this one.
     judged = with_dependencies([Requirement("torch")]) if job.has_torch else []
-    others = [name for name in reached if name not in judged and not named(job.packages).get(name)]
-    unlinked = linker.faults(own, binds=True) if package not in judged else []
+    # Further down lie the extras of others, such as Ray's CuPy under vLLM, which it may never use.
+    direct = named(str(one) for wanted in requirements for one in own.requires(wanted.extras))
+    used = [name for name in reached if name in direct or imported.mapped & {*installed()[name].libraries.values()}]
+    others = [name for name in used if name not in judged and not named(job.packages).get(name)]
+    unlinked = [*linker.faults(own, binds=True), *linker.built_for_nvidia(own)] if package not in judged else []
     unlinked += [fault for name in others for fault in linker.faults(installed()[name], binds=False)]
 
     faults = [error] if error and not waits_for_a_card else []
