@@ -88,6 +88,7 @@ def test_partial_exits_0_unless_strict_and_the_page_names_what_is_broken():
     assert "broken: fp16" in Path("reports/index.html").read_text()
 
 
+@pytest.mark.slow
 def test_two_processes_on_the_cpu_report_their_scaling_and_a_soak():
     write("test_mine.py", "def test_it(device, precision):\n    assert (device.type, precision) == ('cpu', 'fp32')")
     write("matrix.yaml", "devices: {name: cpu, count: 2}\ndtype: fp32\nchecks: test_mine.py")

@@ -103,6 +103,7 @@ def test_the_baseline_gets_the_shells_variables_that_it_had_and_resume_does_not_
     assert json.loads(gpumatrix(*again).stdout)["cells"] == [cell]
 
 
+@pytest.mark.slow
 def test_a_baseline_that_no_longer_runs_neither_fails_the_new_cell_nor_passes_for_compared():
     scripted("old", "crash")
     cells_of(*RUN, "--out", "base")
@@ -146,6 +147,7 @@ def test_turns_end_with_the_budget_and_too_few_do_not_pass_the_gate():
 
 
 @pytest.mark.usefixtures("untimed")
+@pytest.mark.slow
 def test_resume_does_not_take_a_short_soak_for_a_long_one():
     (short,) = cells_of(*RUN, "--soak", "1s")
     assert cells_of(*RUN, "--soak", "1s", "--resume") == [short] != cells_of(*RUN, "--soak", "2s", "--resume")

@@ -36,6 +36,7 @@ def files(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
+@pytest.mark.slow
 def test_accumulation_and_two_processes_give_the_update_of_one_large_batch(passes):
     steps = ("--steps", "4", "--clip", "0", "--precision", "fp32")
     trained("whole", *steps, "--batch-size", "8")

@@ -37,7 +37,6 @@ def unmade(plan):
         ("include: [{device: cpu}, {device: auto, count: 2, cuda: 12.8}]", [], {}, ["any-x2-cuda12.8"]),
         ("devices: cpu; cuda: 12.8; include: {device: auto, name: own}", [], {}, ["any-cuda12.8-own"]),
         ("devices: [cpu, auto]; cuda: 12.8; rocm: 7.2", [RTX], {}, ["any-rocm7.2"]),
-        ("devices: cpu; cuda: 12.8", [RTX], {}, ["any-cuda12.8"]),
         ("devices: [auto, P4]; cuda: 12.8; overrides: {match: {device: P4}, expect: fail}", [], {}, ["any-cuda12.8"]),
         ("devices: cpu", [], {"device": ["cpu", "auto"], "cuda": ["12.8"]}, ["any-cuda12.8"]),
         ("devices: cpu; cuda: 12.8", [], {"device": ["cpu", "auto"]}, ["any-cuda12.8"]),
@@ -82,6 +81,12 @@ def test_a_shard_whose_card_has_vanished_lacks_the_cells_that_it_would_have_run(
 def test_a_gpu_that_was_asked_for_without_a_toolkit_is_named(matrix, flags, place):
     assert [one.cause.split(": ")[0] for one in planned(matrix, **flags).unmet] == [place]
     assert planned(matrix, [RTX], **flags).unmet == []
+
+
+def test_a_toolkit_that_no_listed_device_can_take_is_named():
+    plan = planned("devices: [cpu, T4]; cuda: 12.8; rocm: 7.2", [RTX])
+    assert (len(plan.cells), [one.cause[:19] for one in plan.unmet]) == (2, ["matrix.yaml:3: ROCm"])
+    assert planned(None, [RTX], device=["cpu"]).unmet == []
 
 
 def test_a_host_without_a_gpu_lacks_nothing_where_none_was_asked_for():

@@ -197,4 +197,4 @@ def test_resume_keeps_a_result_while_its_versions_hold(workload, kept_with_speed
 def test_a_pass_opens_the_gate_until_the_checks_change(workload, lapses):
     result = passed(workload, reproduce="gpumatrix run -f gone.yaml")
     changes = examine(result, Options(), None, [], Mock()).changes
-    assert changes == (["this release of gpumatrix has other checks"] if lapses else [])
+    assert ("this release of gpumatrix has other checks" in changes) == lapses

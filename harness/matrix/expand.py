@@ -44,11 +44,6 @@ def _not_found(toolkit: Toolkit) -> Unmade:
     return Unmade(cause, "If there should be one, `gpumatrix doctor` says what is wrong. Otherwise name the card.")
 
 
-def _not_listed(toolkit: Toolkit) -> Unmade:
-    cause = f"{LABELS[toolkit]} was asked for, and `devices` lists no {VENDORS[VENDOR_OF[toolkit]].label} GPU."
-    return Unmade(cause, f"Add `auto` or a card to `devices`, or remove the {LABELS[toolkit]} axis.")
-
-
 @dataclass(frozen=True)
 class Expansion:
     request: Request
@@ -106,10 +101,9 @@ class Expansion:
         if self.for_any_host:
             return
         unmade = list(self._unmade_includes())
-        others = [cell for cell, _ in included] + unmade
         unmade += [
-            replace(cell, unmade=why)
-            for device, toolkit, why in self._without_a_card([cell for cell, _ in listed], others)
+            replace(cell, unmade=_not_found(toolkit))
+            for device, toolkit in self._without_a_card([cell for cell, _ in listed])
             for cell in self._cells_of(device, toolkit, [])
             if not excluding.picking(cell)
         ]
@@ -158,21 +152,17 @@ class Expansion:
         """The vendors of the cards that `auto` stands for."""
         return {device.vendor for device in self._devices(DeviceEntry(name=AUTO), "", [])}
 
-    def _without_a_card(self, listed: list[Cell], included: list[Cell]) -> Iterator[tuple[Device, Toolkit, Unmade]]:
-        """For each toolkit that is named, and would otherwise be passed over in silence."""
+    def _without_a_card(self, listed: list[Cell]) -> Iterator[tuple[Device, Toolkit]]:
+        """For each toolkit that is named, and for which `auto` would otherwise find nothing in silence."""
         flags, autos = self.request.flags, [entry for entry in self.entries if is_auto(entry)]
-        if not self.entries or (flags.device and (self.found or not autos)):  # the flags have narrowed the run
+        if flags.device and self.found:  # the flags have narrowed the run
             return
         for toolkit in named_toolkits(flags) or named_toolkits(self.request.matrix):
             vendor = VENDOR_OF[toolkit]
-            if autos:  # a card that is named and absent is `untested` itself
-                is_shown = any(cell.device.vendor == vendor and cell.expect != "fail" for cell in listed)
-                devices = [device for entry in autos for device in self._any_card(entry, toolkit)]
-                if vendor not in self.found and not is_shown:
-                    yield from ((device, toolkit, _not_found(toolkit)) for device in devices)
-            elif toolkit not in {*(paired for _, paired, _ in self.pairs()), *(c.stack.toolkit for c in included)}:
-                devices = self._any_card(DeviceEntry(name=AUTO), toolkit)
-                yield from ((device, toolkit, _not_listed(toolkit)) for device in devices)
+            # A card that is named and absent is `untested` itself.
+            is_shown = any(cell.device.vendor == vendor and cell.expect != "fail" for cell in listed)
+            if vendor not in self.found and not is_shown:
+                yield from ((device, toolkit) for entry in autos for device in self._any_card(entry, toolkit))
 
     def _unmade_includes(self) -> Iterator[Cell]:
         for location, entry in [] if self.found else self.includes:

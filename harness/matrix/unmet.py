@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from harness.domain.cell import ANY_DEVICE, WHEEL_TOOLKITS, Cell
+from harness.domain.cell import ANY_DEVICE, LABELS, WHEEL_TOOLKITS, Cell
 from harness.domain.errors import InputError
 from harness.domain.host import Card
 from harness.domain.result import Finding
@@ -19,7 +19,20 @@ UNKNOWN_CARDS = {f"unknown{vendor}": vendor for vendor in MAKERS}
 
 def unmet(expansion: Expansion, cells: Sequence[Cell], is_selected: bool) -> list[Finding]:
     """`cells` are all that it made, before --only or --shard. With --only, no GPU but theirs is asked for."""
-    return [*(() if is_selected else _without_a_gpu(expansion)), *_dead_overrides(expansion, cells)]
+    lacking = () if is_selected else _without_a_gpu(expansion)
+    return [*lacking, *_dead_toolkits(expansion, cells), *_dead_overrides(expansion, cells)]
+
+
+def _dead_toolkits(expansion: Expansion, cells: Sequence[Cell]) -> Iterator[Finding]:
+    """The file's axes that none of its devices can take."""
+    request = expansion.request
+    if request.flags.device or named_toolkits(request.flags) or any(map(is_auto, expansion.entries)):
+        return
+    taken = {*(toolkit for _, toolkit, _ in expansion.pairs()), *(cell.stack.toolkit for cell in cells)}
+    for toolkit in (toolkit for toolkit in named_toolkits(request.matrix) if toolkit not in taken):
+        label, place = LABELS[toolkit], request.document.place((toolkit,))
+        cause = f"{place}: {label} is untested, since `devices` lists no card that could take it."
+        yield Finding(cause=cause, fix=f"Add `auto` or a card to `devices`, or remove the {label} axis.")
 
 
 def _without_a_gpu(expansion: Expansion) -> Iterator[Finding]:
