@@ -107,6 +107,7 @@ def hostile(text):
         "libraries": [text],
         "reasons": [text],
         "settings": {"env": {"A": text}, "setup": [text], "base": text},
+        "public_env": ["A"],  # or the text would be masked everywhere
         "checks": [Check(name=text, outcome="failed", message=text, feature=text)],
         "findings": [Finding(cause=text, fix=text, quote=f"{text}.", source=text, matrix=text)],
         "benchmarks": speeds(100, dtype=text, attention=text, fallbacks=[text], other_use=text),
