@@ -2,12 +2,14 @@
 
 import json
 import resource
+import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
 from itertools import permutations
 from pathlib import Path
 
 import pytest
+from lab import started
 from made_up import store, timed, times
 from support import COMMAND, QUICK_CPU, environment, gpumatrix, invented, write
 
@@ -213,6 +215,34 @@ def test_every_command_sees_a_failure_after_a_pass_from_tomorrow_also_once_its_f
     done = gpumatrix(*RUN, "--resume", "--strict")
     assert done.returncode == 0 and "kept from" not in done.stderr
     assert gpumatrix("exec", "true").returncode == 0 and green_badges()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_failure_in_a_run_that_is_then_ended_still_ends_the_pass(number):
+    hang = "\n\n\ndef test_later():\n    __import__('time').sleep(600 * os.path.exists({!r}))"
+    write("test_mine.py", (FLAKY + hang).format(*[str(Path("broken").absolute())] * 2))
+    write("matrix.yaml", "devices: cpu\ntorch: none\nchecks: test_mine.py")
+    assert gpumatrix("run", "--runner", "current").returncode == 0
+    Path("broken").touch()
+    with started("run", "--runner", "current") as run:
+        assert any("test_later" in line for line in run.stderr)
+        run.send_signal(number), run.communicate()
+    assert statuses() == (["error"], ["error"]) and table() and not green_badges()
+    assert "might be a failure" in gpumatrix("exec", "true").stderr
+
+
+def test_a_pass_does_not_stand_for_an_own_module_that_was_edited_since():
+    write("lib/mine/__init__.py", "from deeper import X"), write("lib/deeper.py", "X = 1"), write("lib/other.py", "")
+    write("test_mine.py", "import os, mine\n\n\ndef test_it():\n    assert mine.X == 1")
+    write("matrix.yaml", f"devices: cpu\ntorch: none\nchecks: test_mine.py\nenv: {{PYTHONPATH: {Path.cwd()}/lib}}")
+    assert gpumatrix("run", "--runner", "current").returncode == 0
+    write("lib/other.py", "unrelated = True")
+    assert gpumatrix("exec", "true").returncode == 0
+    write("lib/deeper.py", "X = 22")
+    assert [gpumatrix(*words).returncode for words in (["exec", "true"], ["run", "--runner=current", "--resume"])] == [
+        3,
+        1,
+    ]
 
 
 def test_a_failure_that_cannot_be_stored_still_ends_the_pass():

@@ -57,6 +57,8 @@ IN_FILES = {
     "yield": "def test_it():\n    yield wrong",
     "always true": "def test_it():\n    assert (1 == 2, 'wrong')",
     "never awaited": "def test_it():\n    wrong_later()",
+    "in a pool's job": "from multiprocessing.pool import ThreadPool\n"
+    "def test_it():\n    pool = ThreadPool(1); pool.map_async(wrong, [1]); pool.close(); pool.join()",
     "in a future": "def test_it():\n    with concurrent.futures.ThreadPoolExecutor() as pool: pool.map(wrong, [1])",
     "in a thread": "def test_it():\n    threading.Timer(0.1, wrong).start()",
     "names seer": "pytest.importorskip('seen.part')",

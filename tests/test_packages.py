@@ -86,6 +86,11 @@ def test_each_is_imported_alone_and_one_that_fails_is_named():
     assert "Do not install" in found.verdict.findings[3].fix
 
 
+def test_one_without_modules_stands_for_that_of_its_name_in_a_dependency():
+    install("the-meta", {}, ["inner"]), install("inner", {"the_meta/__init__.py": "import undeclared"})
+    assert checked("the-meta").names("failed") == ["package[the-meta]"]
+
+
 def test_green_needs_each_to_have_been_checked():
     cell = Cell(Device("cpu", "cpu"), Stack("3.11", "none"), Settings(packages=("Six>=1",)))
     verdict = judge(Launch(cell, [], None, None), Execution(0, False, ""), Evidence(done=True))

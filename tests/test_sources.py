@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import indexes
 import pytest
 from stand_ins import wheel
 from support import expand, write
@@ -304,3 +305,28 @@ def test_no_index_in_uvs_settings_keeps_pytorchs_index_from_being_asked(uv_files
     write("uv.toml", "no-index = true\nfind-links = ['mirror']")
     with pytest.raises(HostError, match=r"Could not find torch 2\.1\.2"):
         recipe("devices: cpu\ntorch: 2.1.2")
+
+
+@pytest.mark.parametrize(
+    ("place", "text"),
+    [
+        ("uv.toml", "[[index]]\nurl = '{}'"),
+        ("user/uv/uv.toml", "extra-index-url = ['{}']"),
+        (
+            "pyproject.toml",
+            "[[tool.uv.index]]\nname = 'firm'\nurl = '{}'\nexplicit = true\n[tool.uv.sources]\nours.index = 'firm'",
+        ),
+    ],
+    ids=["the project's", "the user's", "assigned to it"],
+)
+def test_a_companys_package_is_not_replaced_by_a_newer_strangers(uv_files, place, text, monkeypatch):
+    def version(index=None):
+        house = Wheelhouse(Target("3.11"), False, Log(Progress()))
+        return wheelhouse.versions_of(house.pins(["ours"], index))["ours"]
+
+    firm, public = (wheel(folder, "ours", number).parent for folder, number in (("firm", "1"), ("public", "99")))
+    with indexes.serving(firm) as own, indexes.serving(public) as strangers:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", strangers)
+        assert version() == "99"
+        write(place, text.format(own))
+        assert version() == version(strangers) == "1"

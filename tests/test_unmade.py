@@ -89,6 +89,10 @@ def test_a_toolkit_that_no_listed_device_can_take_is_named():
     assert planned(None, [RTX], device=["cpu"]).unmet == []
 
 
+def test_a_driver_without_a_gpus_cell_is_named():
+    assert "--driver has no effect" in planned(None, [RTX], device=["cpu"], driver=["535"]).unmet[0].cause
+
+
 def test_a_host_without_a_gpu_lacks_nothing_where_none_was_asked_for():
     assert (len(planned(None).cells), planned(None).unmet) == (1, [])
     assert planned("include: [{device: cpu}, {device: auto}]", only=["cpu*"]).unmet == []

@@ -313,3 +313,8 @@ def test_no_output_of_a_real_run_holds_a_value_and_a_new_value_ends_its_pass():
     files = [path.read_text() for path in Path("reports").rglob("*") if path.is_file()]
     everything = "".join([*files, done.stdout, done.stderr, refused.stderr])
     assert not re.findall(r"hunter2|ssw\S{1,12}[ö6]rd|zq8Lm2|203\.0\.113|198\.51\.100|rack9", everything)
+
+
+def test_a_password_that_is_attached_to_a_flag_is_a_part_too():
+    mask = Mask({"DB_ARGS": "-uroot -pSup3rS3cret -h dbx"}, {}, [])
+    assert mask("['mysql', '-uroot', '-pSup3rS3cret']") == "['mysql', '-uroot', '-p***']"

@@ -27,13 +27,28 @@ class Sources:
     env: dict[str, str] = field(default_factory=dict)  # addresses go here, out of the process list
     arguments: tuple[str, ...] = ()
     files: tuple[SettingsFile, ...] = ()  # uv's
+    is_widened: bool = False  # by an index that is not of the host's settings
+
+    @property
+    def preferred(self) -> list[str]:
+        """The indexes that uv's files put before the default one."""
+        indexes = (one for file in self.files for one in file.indexes)
+        return [one.named for one in indexes if not (one.explicit or one.is_flat or one.default)]
+
+    @property
+    def strategy(self) -> str:
+        """As with pip the best version wins, unless uv's settings guard a company's names with an index of its own."""
+        written = (self.env.get("UV_INDEX_STRATEGY"), *(file.written.index_strategy for file in self.files))
+        # PyTorch's index holds old copies of common packages, so there must be a way past it.
+        guard = "unsafe-first-match" if self.is_widened else "first-index"
+        return next(filter(None, written), guard if self.preferred else "unsafe-best-match")
 
     def also(self, index: str) -> "Sources":
-        """With this index, or folder of wheels, ahead of the others."""
+        """With this index, or folder of wheels, ahead of all but the preferred ones."""
         if self._is_flat(index):
             return replace(self, arguments=("--find-links", as_address(index), *self.arguments))
-        indexes = f"{self._with_login(index)} {self.env.get('UV_INDEX', '')}".strip()
-        return replace(self, env=self.env | {"UV_INDEX": indexes})
+        indexes = dict.fromkeys([*self.preferred, self._with_login(index), *self.env.get("UV_INDEX", "").split()])
+        return replace(self, env=self.env | {"UV_INDEX": " ".join(indexes)}, is_widened=True)
 
     def only(self, index: str) -> "Sources":
         """This index alone, still with the host's proxy, certificates and logins."""
@@ -170,18 +185,18 @@ def _forbid_indexes(files: tuple[SettingsFile, ...]) -> bool:
 
 
 def _indexes(env: dict[str, str], pip: dict[str, str], files: tuple[SettingsFile, ...]) -> dict[str, str]:
-    """uv reads the user's and the system's files itself, but not the project's, since it runs elsewhere."""
+    """uv would not find the project's files, since it runs elsewhere, and would put the user's after pip's."""
 
     def whole(word: str) -> str:
         place = NAMED.sub("", word)
         return word.removesuffix(place) + as_address(place)
 
     found = {name: " ".join(map(whole, value.split())) for name, value in env.items() if PLACES.fullmatch(name)}
-    usable = [(file, one) for file in files for one in file.indexes if not one.explicit and not one.is_flat]
-    extras = [*found.get("UV_INDEX", "").split(), *map(as_address, pip.get("extra-index-url", "").split())]
-    extras += [one.named for file, one in usable if file.is_the_projects and not one.default]
+    usable = [one for file in files for one in file.indexes if not one.explicit and not one.is_flat]
+    extras = [*found.get("UV_INDEX", "").split(), *(one.named for one in usable if not one.default)]
+    extras += map(as_address, pip.get("extra-index-url", "").split())
     if not found.keys() & {"UV_DEFAULT_INDEX", "UV_INDEX_URL"}:
-        defaults = [one.named for _, one in usable if one.default][:1]
+        defaults = [one.named for one in usable if one.default][:1]
         defaults += [as_address(pip["index-url"])] if "index-url" in pip else []
         extras += defaults[1:]  # where pip and uv each name one, neither is passed by
         found |= {"UV_DEFAULT_INDEX": defaults[0]} if defaults else {}

@@ -42,6 +42,7 @@ class Written(Table):
     extra_index_url: list[str] = []
     find_links: list[str] = []
     no_index: bool | None = None
+    index_strategy: str | None = None
     allow_insecure_host: list[str] = []
     keyring_provider: str | None = None
     http_proxy: str | None = None
@@ -157,14 +158,23 @@ def _understood(path: Path, table: dict[str, Any], is_the_projects: bool) -> Set
     listed += [Index(url=written.index_url, default=True)] if written.index_url else []
     indexes = [index.model_copy(update={"url": as_address(index.url, path.parent)}) for index in listed]
     links = [as_address(link, path.parent) for link in (*pip.find_links, *top.find_links)]
-    sources = table.get("sources")
-    assigned = sources.get("torch") if isinstance(sources, dict) else None
-    names = [
-        one.get("index") for one in (assigned if isinstance(assigned, list) else [assigned]) if isinstance(one, dict)
-    ]
+    sources = table["sources"] if isinstance(table.get("sources"), dict) else {}
+
     for_torch = [
-        index.url
-        for index in indexes
-        if index.explicit and ((index.name and index.name in names) or "torch" in index.named)
+        one.url
+        for one in indexes
+        if one.explicit and (one.name in _assigned(sources.get("torch")) or "torch" in one.named)
+    ]
+    # One that is assigned to another package goes first, so that no stranger's package of that name is taken.
+    others = {name for entry in sources.values() for name in _assigned(entry)}
+    indexes = [
+        one.model_copy(update={"explicit": False}) if one.name in others and one.url not in for_torch else one
+        for one in sorted(indexes, key=lambda one: one.name not in others)
     ]
     return SettingsFile(written, indexes, links, for_torch, is_the_projects)
+
+
+def _assigned(source: object) -> list[str]:
+    """The names of the indexes in one entry of `tool.uv.sources`."""
+    entries = source if isinstance(source, list) else [source]
+    return [str(one["index"]) for one in entries if isinstance(one, dict) and "index" in one]

@@ -24,8 +24,7 @@ from harness.domain.errors import HostError, StackError
 from harness.domain.execution import Log
 from harness.domain.progress import Progress
 
-# Wheels only, so that no package's code runs on the host. The best version on any index wins, as with pip.
-POLICY = ("--only-binary", ":all:", "--index-strategy", "unsafe-best-match")
+WHEELS_ONLY = ("--only-binary", ":all:")  # so that no package's code runs on the host
 FROM_SOURCE = "rocm"  # the one exception: from ROCm 7.14 on torch needs it, and AMD ships no wheel of it
 NETWORK_FIX = "Check the network and pip's index, proxy and certificate settings."
 
@@ -91,7 +90,8 @@ class Wheelhouse:
         return self.pins([requirement], index, "--no-deps", alone=True)
 
     def _file(self, requirements: list[str], index: str | None, flags: tuple[str, ...], alone: bool) -> Path:
-        return cache_folder(PINS) / f"{digest(requirements, index, flags, alone, asdict(self.target))}.json"
+        preferred = [] if alone else host_sources().preferred  # what was resolved without them must not stay
+        return cache_folder(PINS) / f"{digest(requirements, index, flags, alone, asdict(self.target), *preferred)}.json"
 
     def pins(
         self,
@@ -130,7 +130,15 @@ class Wheelhouse:
 
     def _uv(self, command: tuple[str, ...], requirements: list[str], index: str | None, alone: bool = False) -> str:
         sources, stdin = sources_for(index, alone), "\n".join(requirements)
-        arguments = ("pip", *command, *POLICY, *self.target.arguments, *sources.arguments)
+        arguments = (
+            "pip",
+            *command,
+            *WHEELS_ONLY,
+            "--index-strategy",
+            sources.strategy,
+            *self.target.arguments,
+            *sources.arguments,
+        )
         try:
             return uv(*arguments, stdin=stdin, sources=sources, offline=self.offline, log=self.log)
         except UvError as error:

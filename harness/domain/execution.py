@@ -37,6 +37,7 @@ class Log:
         self._remarks: set[str] = set()
         self.check: str | None = None  # the one under way
         self.hide: Callable[[str], str] = str  # for the lines that are shown at once, perhaps in a CI system's log
+        self.on_failure: Callable[[str], None] = lambda _: None  # told once, of the first check that fails
         self._line = ""  # until it is whole, a secret in it cannot be known
 
     def write(self, text: str) -> None:
@@ -48,10 +49,13 @@ class Log:
             self._tail = self._tail[-KEPT_CHARACTERS:]
         lines, _, rest = (self._line + text).rpartition("\n")
         self._line = rest[:300]
-        for kind, words in re.findall(r"^\[(check|detail)\] ([^\r\n]{1,200})\r?$", lines, re.MULTILINE):
+        for kind, words in re.findall(r"^\[(check|detail|failing)\] ([^\r\n]{1,200})\r?$", lines, re.MULTILINE):
             if kind == "check":
                 self.check = words
                 self.progress.doing(f"check {self.hide(words)}")
+            elif kind == "failing":
+                tell, self.on_failure = self.on_failure, lambda _: None
+                tell(words)
             else:
                 self.progress.detail(self.hide(words))
 

@@ -50,7 +50,8 @@ def _parts(value: str) -> set[str]:
     for text in list(found):
         for separators in (SEPARATORS, SEPARATORS + "/" * ("://" in text)):
             found.update(re.findall(PART.format(separators), text))
-    return found | set(map(unquote, found))
+    attached = re.findall(r"(?<!\S)-[A-Za-z]([^\s=]+)(?!\S)", value)  # as in mysql's -pSECRET
+    return found | set(map(unquote, found)) | set(attached)
 
 
 def _addresses(value: str) -> list[str]:

@@ -19,7 +19,9 @@ UNKNOWN_CARDS = {f"unknown{vendor}": vendor for vendor in MAKERS}
 
 def unmet(expansion: Expansion, cells: Sequence[Cell], is_selected: bool) -> list[Finding]:
     """`cells` are all that it made, before --only or --shard. With --only, no GPU but theirs is asked for."""
-    lacking = () if is_selected else _without_a_gpu(expansion)
+    lacking = [] if is_selected else list(_without_a_gpu(expansion))
+    if expansion.request.flags.driver and not lacking and all(cell.device.vendor == "cpu" for cell in cells):
+        lacking.append(Finding(cause="--driver has no effect: no cell is on a GPU.", fix="Name one, or leave it out."))
     return [*lacking, *_dead_toolkits(expansion, cells), *_dead_overrides(expansion, cells)]
 
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from harness.domain.result import EVIDENCE, PASSING, Result
 from harness.results.architectures import CHECK
 from harness.results.order import in_order
-from harness.results.store import UNREAD, Stored
+from harness.results.store import UNREAD, Stored, may_be_a_failure
 
 
 def _ran(result: Result) -> bool:
@@ -18,10 +18,10 @@ def _ran(result: Result) -> bool:
 
 def _replaces(new: Result, old: Result, apart: Sequence[str]) -> bool:
     """A failure replaces every pass. Otherwise a result replaces builds, and those of its own profile."""
-    if new.stage == UNREAD:  # it may be a failure, of any host
-        return old.status != "fail"
-    if old.stage == UNREAD:
-        return new.status != "built"
+    if may_be_a_failure(new):  # a file that cannot be read may be any host's
+        return old.status != "fail" and (new.stage == UNREAD or new.host == old.host)
+    if may_be_a_failure(old):
+        return new.status != "built" and (old.stage == UNREAD or new.host == old.host)
     if new.host != old.host:
         return False
     if "driver" in apart and _ran(new) and _ran(old) and len({new.driver, old.driver} - {None}) == 2:
@@ -40,12 +40,12 @@ class Standing:
     """One cell's state, as its results are added in their order."""
 
     apart: Sequence[str] = ()  # "driver", "runner": evidence from one does not replace that from another
-    evidence: list[Stored] = field(default_factory=list)  # and a file that cannot be read, in the place of passes
+    evidence: list[Stored] = field(default_factory=list)  # and what may be a failure, in the place of passes
     since: dict[str, Stored] = field(default_factory=dict)  # by host: a later result that shows nothing of the stack
 
     def add(self, item: Stored) -> None:
         new = item.result
-        if new.status not in EVIDENCE and new.stage != UNREAD:
+        if new.status not in EVIDENCE and not may_be_a_failure(new):
             self.since.pop(new.host, None)  # so that the newest is the last
             self.since[new.host] = item
             return
@@ -73,8 +73,8 @@ class Standing:
 
     def last_words(self) -> list[Stored]:
         """Each host's evidence, unless it has had an error since, or could no longer try the cell."""
-        if unread := [item for item in self.evidence if item.result.stage == UNREAD]:
-            return unread
+        if doubts := [item for item in self.evidence if may_be_a_failure(item.result)]:
+            return doubts
 
         def is_overtaken(old: Result) -> bool:
             later = self.since[old.host].result if old.host in self.since else None

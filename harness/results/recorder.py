@@ -32,9 +32,11 @@ class Recorder:
         if named := cell_and_time(path):
             self.files.setdefault(named[0], {})[path] = named[1]
 
-    def _earlier(self, result: Result) -> list[datetime]:
+    def _earlier(self, result: Result, draft: Stored | None) -> list[datetime]:
         """The cell's newest result, and all that a wrong clock has dated after this one."""
-        files, times = self.files.get(result.id[:ID_IN_NAME], {}), set[datetime]()
+        files, times = dict(self.files.get(result.id[:ID_IN_NAME], {})), set[datetime]()
+        if draft:
+            files.pop(draft.path, None)
         cutoff = min([result.time, max(files.values(), default=result.time)])
         for path in (path for path, time in files.items() if time >= cutoff):
             try:
@@ -46,13 +48,14 @@ class Recorder:
     def add(self, result: Result, log: str, draft: Stored | None = None) -> Stored:
         """`draft` is what was stored of the same attempt while it was unfinished. It goes."""
         with self.mutex:
-            result = result.model_copy(update={"follows": draft.result.follows if draft else self._earlier(result)})
+            result = result.model_copy(update={"follows": self._earlier(result, draft)})
             path = new_path(self.folder, result)
             try:
                 write_result(path, result, log)
             except HostError:
                 if result.status not in ("pass", *NOT_TRIED):
                     self._mark_as_lost(path)
+                    self._note(path)
                 raise
             self._note(path)
             if draft:

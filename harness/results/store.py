@@ -49,6 +49,11 @@ class Stored:
         write_atomically(self.path.with_suffix(PUSHED), f"{reference}\n")
 
 
+def may_be_a_failure(result: Result) -> bool:
+    """Its file cannot be read, or its run was ended after a check had failed."""
+    return result.stage == UNREAD or (result.unfinished and result.status == "error")
+
+
 def is_by_digest(reference: str) -> bool:
     reference = reference.removeprefix("HIDDEN-ADDRESS-")
     return "@" in reference and bool(re.fullmatch(IMAGE_NAME, reference, re.ASCII)) and reference[0] != "-"

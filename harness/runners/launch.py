@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.domain.cell import FROM_BASE, NO_TORCH, Cell
 from harness.domain.host import Card
 from harness.domain.result import Benchmark, Check
+from harness.runners.own_modules import own_modules
 from harness.vendors import VENDORS
 
 GRACE_SECONDS = 10  # for the workload to stop a hang itself, and to say where it was
@@ -69,7 +70,8 @@ class Launch:
     @property
     def checks_hash(self) -> str | None:
         """A checkout on Windows has the same checks with other line ends."""
-        files = {name: data.replace(b"\r\n", b"\n") for name, data in self.own_files.items()}
+        modules = own_modules(self.own_files.values(), self.cell.settings.env.get("PYTHONPATH", ""))
+        files = {name: data.replace(b"\r\n", b"\n") for name, data in (self.own_files | modules).items()}
         return _hash(files) if files else None
 
     def files(self, weights_path: str | None, env: Mapping[str, str]) -> dict[str, bytes]:

@@ -36,6 +36,8 @@ class Recorder:
 
     def finish(self, name: str, outcome: str, message: str, **figures: float) -> None:
         self.write("finished", name=name, outcome=outcome, message=message, **self.labels, **figures)
+        if outcome == "failed":
+            print(f"\n[failing] {name[:200]}", flush=True)  # the host may be ended before it reads the journal
 
     def within(self, what: str, error: float, tolerance: float) -> None:
         """Fail the running check unless the error is within tolerance, and keep the closest call as evidence."""

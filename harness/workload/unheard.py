@@ -9,6 +9,7 @@ import time
 import traceback
 from concurrent.futures import Future
 from contextlib import ExitStack
+from multiprocessing.pool import ApplyResult
 from typing import Any
 
 import pytest
@@ -23,6 +24,7 @@ class Unheard:
     def __init__(self) -> None:
         self._heard: list[tuple[str, str]] = []
         self._unasked: dict[Future[Any], BaseException] = {}
+        self._jobs: set[ApplyResult[Any]] = set()  # of multiprocessing's pools, until one is asked
         self._earlier_threads = set(threading.enumerate())
 
     def _hear(self, warning: str, place: str, error: BaseException | None) -> None:
@@ -53,11 +55,23 @@ class Unheard:
 
             return ask
 
+        start, get = ApplyResult.__init__, ApplyResult.get
+
+        def remembering(job: ApplyResult[Any], *arguments: Any, **options: Any) -> None:
+            start(job, *arguments, **options)
+            self._jobs.add(job)
+
+        def getting(job: ApplyResult[Any], timeout: float | None = None) -> Any:
+            self._jobs.discard(job)
+            return get(job, timeout)
+
         undo, log = ExitStack(), logging.getLogger("asyncio")
         patch = undo.enter_context(pytest.MonkeyPatch.context())
         patch.setattr(threading, "excepthook", lambda told: self._hear(IN_A_THREAD, "in a thread", told.exc_value))
         patch.setattr(sys, "unraisablehook", lambda told: self._hear(UNRAISABLE, "never raised", told.exc_value))
         patch.setattr(Future, "set_exception", noting)
+        patch.setattr(ApplyResult, "__init__", remembering)
+        patch.setattr(ApplyResult, "get", getting)
         patch.setattr(Future, "result", asking(Future.result))
         patch.setattr(Future, "exception", asking(Future.exception))
         log.addFilter(self._in_a_task)
@@ -70,6 +84,13 @@ class Unheard:
         for thread in threading.enumerate():
             if thread not in self._earlier_threads and not thread.daemon:
                 thread.join(max(0, deadline - time.monotonic()))
+        for job in [job for job in self._jobs if job.ready() and not job.successful()]:
+            try:
+                job.get()
+            except FAILURES as error:
+                self._hear(IN_A_THREAD, "in a pool's job whose result nothing asked for", error)
+            except Exception:
+                continue
         while self._unasked:
             self._hear(IN_A_THREAD, "in a future whose result nothing asked for", self._unasked.popitem()[1])
 

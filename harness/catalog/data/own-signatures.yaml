@@ -39,7 +39,8 @@
   cause: A module is missing.
   fix: >-
     Do not install a package by the name of the import, which may be a stranger's. If the module is yours: each file of
-    checks is copied alone, so put the module's folder on PYTHONPATH under `env`, or under docker into the `base`.
+    checks is copied alone, so put the absolute path of its folder on PYTHONPATH under `env`, or under docker the
+    module into the `base`.
     If it is another project's, that project's own documentation says how to install it.
 - id: not-compiled
   pattern: ran eagerly

@@ -21,7 +21,7 @@ from harness.jobs.run import run
 from harness.jobs.running.admission import assign_cards, refuse_unsupported
 from harness.jobs.running.reproduce import options_of, reproduce_command
 from harness.matrix.load import load_flags
-from harness.results.store import UNREAD
+from harness.results.store import may_be_a_failure
 from harness.runners.choice import Runners
 from harness.runners.runner import Environment, Runner
 from harness.vendors import find_cards
@@ -92,7 +92,7 @@ def _look(options: Options, work: str, precision: str | None, progress: Progress
     has_gpu, stale = any(card.vendor != "cpu" for card in cards), list[Examined]()
     candidates, failed = passes(options, work, progress)
     for result in candidates:
-        lapsed = [*(old.result for old in stale), *(one for one in failed if one.stage == UNREAD)]
+        lapsed = [*(old.result for old in stale), *(one for one in failed if may_be_a_failure(one))]
         if result.vendor == "cpu" and has_gpu and any(old.vendor != "cpu" for old in lapsed):
             break  # the GPU's pass has lapsed, and days on the CPU are not what anyone meant
         now = examine(result, options, precision, cards, runners)
@@ -114,8 +114,8 @@ def _look(options: Options, work: str, precision: str | None, progress: Progress
 
 
 def _why_not(result: Result) -> str:
-    if result.stage == UNREAD:
-        return f"{result.id} has a later result that cannot be read, which might be a failure."
+    if may_be_a_failure(result):
+        return f"{result.id} has a later result that cannot be read or is unfinished, and might be a failure."
     return f"{result.id} failed at {result.stage}."
 
 

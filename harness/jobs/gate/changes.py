@@ -106,7 +106,7 @@ def _of_the_settings(result: Result, written: Cell) -> Iterator[str]:
     names = [name for name in changed_settings(result, written) if name != "timeout"]
     yield from (f"its `{name}` has changed in the matrix" for name in names)
     if "checks" not in names and has_other_checks(result, written):
-        yield "a file of its `checks` has been edited"
+        yield "a file of its `checks` has been edited, or a module that one imports"
     yield from (f"the wheel {name} is new or has been rebuilt" for name in changed_wheels(result, written)[:3])
 
 

@@ -13,7 +13,7 @@ from harness.matrix.load import load_flags
 from harness.matrix.schema import Axes, Flags
 from harness.results.current import current
 from harness.results.privacy import host_id
-from harness.results.store import UNREAD, load_all
+from harness.results.store import UNREAD, load_all, may_be_a_failure
 
 
 def wants_a_gpu(options: Options) -> bool:
@@ -24,7 +24,7 @@ def wants_a_gpu(options: Options) -> bool:
 
 
 def passes(options: Options, work: str, progress: Progress) -> tuple[list[Result], list[Result]]:
-    """Also the fitting cells whose newest evidence is a failure, or cannot be read."""
+    """Also the fitting cells whose newest evidence is a failure, or may be one."""
     flags, host, gpu_only = load_flags(options), host_id(), wants_a_gpu(options)
     only = [options.only] if isinstance(options.only, str) else options.only
     stored = load_all(options.output_folder, progress)
@@ -33,13 +33,13 @@ def passes(options: Options, work: str, progress: Progress) -> tuple[list[Result
         result
         for result in (item.result for item in current(own, apart=("driver", "runner")))
         if fits(result, flags)
-        and (flags.runner in ("auto", result.runner) or result.stage == UNREAD)
+        and (flags.runner in ("auto", result.runner) or may_be_a_failure(result))
         and (not only or any(fnmatchcase(result.id, pattern.lower()) for pattern in only))
         and not (gpu_only and result.vendor == "cpu")
         and (work == "exec" or result.declared.get("torch") != NO_TORCH)
     ]
     fitting.sort(key=lambda result: _rank(result, "generate" if work == "generate" else "train"))
-    failed = [one for one in fitting if one.status == "fail" or one.stage == UNREAD]
+    failed = [one for one in fitting if one.status == "fail" or may_be_a_failure(one)]
     return [one for one in fitting if one.status in PASSING], failed
 
 

@@ -3,8 +3,9 @@
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from harness.advice.clues import Clues
@@ -159,7 +160,9 @@ class Stages:
         attempt.checks_hash = launch.checks_hash
         log.step("starting the checks")
         started = time.monotonic()
+        log.on_failure = partial(self._keep_doubt, attempt) if self.on_device else lambda _: None
         first = watch(self.runner_of(attempt), attempt.environment, launch, self._clues(attempt), log)
+        log.on_failure = lambda _: None
         attempt.facts, attempt.soak, attempt.witness = first.facts, first.soak, witness_of([first])
 
         def judged(verdict: Verdict) -> Verdict:
@@ -175,6 +178,12 @@ class Stages:
                 turns = Turns(attempt, first, self.runner_of(attempt), self._clues(attempt), baseline, self.plan.flags)
                 verdict = turns.take(self.paired, self.budget, first_seconds, keep)
         return judged(verdict)
+
+    def _keep_doubt(self, attempt: Attempt, check: str) -> None:
+        """Should the run be ended now, no earlier pass may stand."""
+        finding = Finding(cause=f"{check} had failed when the run was ended.", fix="Run the cell again.")
+        with suppress(HostError):  # the result itself will meet that full disk
+            self.keep_draft(replace(attempt, verdict=Verdict("error", "run", [finding])))
 
     def weights_for(self, cell: Cell) -> Path | None:
         is_needed = self.on_device and cell.stack.torch != NO_TORCH and self.options.profile == "standard"

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from harness.domain.cell import slug
 from harness.report.site.layout import DOT, card_of, stack_of
-from harness.report.site.standing import CANNOT_BE_READ, file_name
+from harness.report.site.standing import IN_DOUBT, file_name
 from harness.report.site.table import Entry
 from harness.report.site.templates import fill
 
@@ -47,7 +47,7 @@ def _tally(label: str, entries: Sequence[Entry], unknown: int) -> str:
     words = [f"{counts[status]} {said.replace(',', ' and')}" for status, (said, _) in SAID.items() if counts[status]]
     words += [f"{unknown} unreadable"] * bool(unknown)
     colours = {SAID[status][1] for status in counts}
-    is_in_doubt = unknown or any(CANNOT_BE_READ in result.remarks for entry in entries for result in entry.results)
+    is_in_doubt = unknown or any(IN_DOUBT in result.remarks for entry in entries for result in entry.results)
     if GREEN in colours or AMBER in colours:
         colour = AMBER if colours & {AMBER, RED} or is_in_doubt else GREEN
     else:

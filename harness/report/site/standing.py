@@ -10,7 +10,7 @@ from harness.report.site.getting import commands_for, matrix_for
 from harness.report.site.table import Entry, Evidence, Outcome, Speed, Standing
 from harness.report.wording import contradicts
 from harness.results.current import current
-from harness.results.store import UNREAD, Stored
+from harness.results.store import Stored, may_be_a_failure
 
 WORST_FIRST: tuple[Status, ...] = (
     "fail",
@@ -22,7 +22,7 @@ WORST_FIRST: tuple[Status, ...] = (
     "incompatible",
     "untested",
 )
-CANNOT_BE_READ = "its newest result cannot be read"
+IN_DOUBT = "may have failed: its newest result is not whole"
 RANKED = ("train", "generate", "generate-batch")
 RESERVED = r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)"  # on Windows
 
@@ -62,8 +62,8 @@ def _remarks(result: Result) -> Iterator[str]:
     if result.status == "partial":
         broken = (check.feature or check.name for check in result.checks if check.outcome == "failed")
         yield f"broken: {', '.join(dict.fromkeys(broken))}"
-    elif result.stage == UNREAD:
-        yield CANNOT_BE_READ
+    elif may_be_a_failure(result):
+        yield IN_DOUBT
     elif result.stage and result.status in ("fail", "error"):
         yield f"at {result.stage}" + ", as expected" * (result.expect == result.status)
     if result.status == "fail" and not result.profile and not result.device_name and not result.cards:

@@ -6,6 +6,7 @@ import re
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from ..distributions import installed, named, with_dependencies
 from ..importing import NOT_LINKED, ON_A_CARD, import_alone
@@ -30,14 +31,16 @@ def test_it_imports_and_its_libraries_resolve(package: str, job: Job, recorder: 
         pytest.fail(f"{package} is not installed", pytrace=False)
     own = installed()[package]
     proof = ON_A_CARD.get(package, "") if job.backend and job.device_toolkit != "cpu" else ""
-    imported = import_alone(own.modules, job.has_torch, recorder.journal.path.parent, proof)
+    reached = with_dependencies(requirements)
+    # A package without modules may stand for one of its name that a dependency holds.
+    held = [module for name in reached for module in installed()[name].modules if canonicalize_name(module) == package]
+    imported = import_alone(own.modules or held, job.has_torch, recorder.journal.path.parent, proof)
     error = imported.error and imported.error.replace(f"{own.root}/", "")
     if (card := NO_CARD.search(error or "")) and job.device_toolkit == "cpu":  # no fault of the host's
         pytest.fail(f"{package} {own.found.version}: its import needs a GPU ({card[1] or 'its driver'})", pytrace=False)
     waits_for_a_card = card and not job.backend
     print("" if waits_for_a_card else imported.output)
 
-    reached = with_dependencies(requirements)
     uses_torch = job.has_torch and (imported.took_torch or "torch" in reached)
     linker = Linker(job.device_toolkit, uses_torch, imported.mapped, None if job.has_torch else reached)
     # torch's own have their checks, and those that are named have this one.
