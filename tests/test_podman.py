@@ -11,6 +11,7 @@ from lab import own_checks, runs
 from support import cells_of, gpumatrix, outcomes, put_tool, write
 
 import harness
+from harness.results.addresses import public_reference
 from harness.runners.docker import devices
 
 pytestmark = [pytest.mark.guest, pytest.mark.xdist_group("guest")]
@@ -101,6 +102,6 @@ def test_it_pushes_and_pulls(podman, registry, monkeypatch):
     (image,) = json.loads(gpumatrix("push", "--registry", f"{registry}/x", "--json").stdout)["images"]
     gpumatrix("clean", "--hosts")
     (cell,) = cells_of("run", "--registry", f"{registry}/x")
-    assert (cell["status"], cell["pull"]) == ("pass", image["pull"])
+    assert (cell["status"], cell["pull"]) == ("pass", public_reference(image["pull"]))
     gpumatrix("clean", "--hosts")
     assert len(podman.client.images.list()) == 1
