@@ -88,12 +88,13 @@ def test_the_python_example_runs(untimed, monkeypatch, capsys):
     assert capsys.readouterr().out.split()[1] == "pass"
 
 
-# The guides' own words, made small. A CUDA stack finds no card here, which exits 3.
+# The guides' own words, made small. A CUDA stack finds no card here and a gate gets one turn, so both exit 3.
 SMALL = f"""
     stack="--runner venv --device cpu --torch {TORCH}"
     case $* in
       run*--cuda*) CUDA_VISIBLE_DEVICES= {{command}} "$@"; [ $? = 3 ]; exit ;;
-      run*--against*) more="$stack --profile quick --repeat 1" ;;
+      run*--against*) {{command}} "$@" $stack --profile quick --repeat 1; [ $? = 3 ]; exit ;;
+      compare*) {{command}} "$@"; [ $? = 3 ]; exit ;;
       run*) more="$stack --profile quick" ;;
       lock*) more=$stack ;;
       train*) more="--model tiny --steps 2" ;;
@@ -114,6 +115,7 @@ def test_a_guide_runs_from_top_to_bottom(guide):
     write("failure.log", "RuntimeError: CUDA error: no kernel image is available for execution on the device")
     put_tool("bin", "gpumatrix", SMALL.replace("{command}", shlex.join(warm_command(COMMAND))))
     lines = [line.removeprefix("$ ") for line in "".join(blocks(guide, "sh", "console")).splitlines()]
+    lines = [re.sub(r"--runner docker|--steps \d+", "", line) for line in lines]  # SMALL gives those
     commands = [line for line in lines if line.startswith(("gpumatrix ", "cp ", "mkdir "))]
     assert len(commands) >= 3
     for command in commands:

@@ -128,7 +128,7 @@ def test_a_time_limit_leaves_the_turns_that_were_taken_and_reports_the_cells_tha
             assert run.poll() is None
             time.sleep(0.1)
         run.send_signal(number)
-        assert "3 turns take about" in run.communicate()[1]
+        assert ", so 3 in " in run.communicate()[1]
     (result,) = (json.loads(path.read_text()) for path in Path("reports/results").glob("*.json"))
     assert (result["status"], result["unfinished"], result["repeats"]) == ("pass", True, 2)
     assert len(result["baseline"]["benchmarks"][0]["seconds"]) == 2
