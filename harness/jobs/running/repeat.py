@@ -71,9 +71,8 @@ class Turns:
     def _estimate(self, a_turn: float, affordable: int) -> None:
         fewest, most = (min(affordable, count) for count in (self._looks[0], self._looks[-1]))
         more = f", and up to {most} in {duration(most * a_turn)} while in doubt" * (most > fewest)
-        self.attempt.log.remark(
-            f"{self.attempt.cell.id}: a turn takes about {duration(a_turn)}, so {fewest} in {duration(fewest * a_turn)}{more}."
-        )
+        estimate = f"a turn takes about {duration(a_turn)}, so {fewest} in {duration(fewest * a_turn)}{more}"
+        self.attempt.log.remark(f"{self.attempt.cell.id}: {estimate}.")
 
     def _so_far(self) -> Verdict:
         attempt, verdict = self.attempt, self.first.verdict
