@@ -12,6 +12,7 @@ from indexes import RUNNERS, serving
 from support import ROOT, cells_of, expand, gpumatrix, invented, write
 
 import harness
+from harness.builds.cache import cache_root
 from harness.domain.credentials import holds_credential
 from harness.jobs.running.baseline import _settings
 from harness.jobs.running.record import stored_settings
@@ -150,7 +151,11 @@ def test_this_host_can_still_go_back_to_hidden_settings_and_another_says_that_it
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
-def test_a_real_run_stores_nothing_private_and_its_cell_still_gets_the_secret(runner, empty_cache, monkeypatch):
+def test_a_real_run_stores_nothing_private_and_its_cell_still_gets_the_secret(
+    runner, empty_cache, monkeypatch, request
+):
+    if runner == "docker":
+        request.getfixturevalue("mountable")  # for `exec`
     secret, seen = "s3cr3t-" + "value", []
     stand_ins.wheel("index", "pace", "1.0", {"pace.py": ""})
     check = "import os\ndef test_it():\n    assert len(os.environ['MY_TOKEN']) == 12\n    {}".format
@@ -175,5 +180,5 @@ def test_a_real_run_stores_nothing_private_and_its_cell_still_gets_the_secret(ru
         assert gpumatrix("exec", "--", "no-such-program").returncode == 127
     published = "".join(path.read_text() for path in Path("reports").rglob("*") if path.is_file())
     assert not re.search(f"{secret}|word-of-pass|wilhelmina|{address[7:]}|{Path.home()}/", published)
-    kept = [path.read_bytes() for path in Path("cache").rglob("*") if path.is_file() and path.stat().st_size < 1e5]
+    kept = [path.read_bytes() for path in cache_root().rglob("*") if path.is_file() and path.stat().st_size < 1e5]
     assert secret not in "".join(seen) and not any(secret.encode() in content for content in kept)
