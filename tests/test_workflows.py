@@ -32,7 +32,8 @@ def temporary(tmp_path_factory):
 
 
 @pytest.fixture
-def project():
+def project(monkeypatch, temporary):
+    monkeypatch.setenv("GPUMATRIX_CACHE", str(temporary / "cache"))  # --prune must not drop what other tests use
     write("test_mine.py", "import os\ndef test_it():\n    assert not os.environ.get('BROKEN')")
     write("matrix.yaml", "devices: cpu\ntorch: none\nchecks: test_mine.py")
     assert gpumatrix("lock", "--runner", "venv").returncode == 0
