@@ -4,6 +4,7 @@ It needs no engine, downloads about 4 GB, and takes 8 GB of disk.
 """
 
 import os
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -50,7 +51,7 @@ def main() -> None:
                 recipe.stage(layer, folder)
             if COMPILE in layer.instructions:
                 with step("compiling bytecode"):
-                    recipe.compile_on_host(layer, folder)
+                    recipe.compile_on_host(layer, folder, sys.executable)
             with step("making the tar stream"):
                 sizes[layer.name] = sum(map(len, pack(files_under(folder / layer.name))))
     for name, seconds in WAITED.items():

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.commands.options import Options, load_flags
 from harness.envs import cache
 from harness.envs.docker.hosts import connect_hosts
-from harness.envs.docker.images import clean_engine
+from harness.envs.docker.removal import clean_engine
 from harness.envs.runners import RUNNERS, runner_class
 from harness.matrix.load import load
 from harness.model.errors import HostError

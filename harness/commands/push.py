@@ -10,7 +10,7 @@ from harness.commands.report import render_report
 from harness.commands.settings import run_flags
 from harness.envs.docker.engine import OWNER_LABEL, Engine, engine_errors
 from harness.envs.docker.hosts import connect_hosts
-from harness.envs.docker.images import Contents, Registry
+from harness.envs.docker.registry import Contents, Registry
 from harness.finetune.passes import fits
 from harness.matrix.load import load
 from harness.matrix.schema import Flags

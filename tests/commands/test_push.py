@@ -11,8 +11,8 @@ from support import invented
 from harness.commands import push
 from harness.commands.options import Options, load_flags
 from harness.envs.docker import images
-from harness.envs.docker.images import ABSENT, label_line
 from harness.envs.docker.recipe import Layer
+from harness.envs.docker.registry import ABSENT, label_line
 from harness.model.errors import HostError, StackError
 from harness.model.progress import Progress
 from harness.results.store import results_folder, save

@@ -12,7 +12,7 @@ from support import cells_of, expand, gpumatrix, invented, write
 
 import harness
 from harness.envs import local_wheels, sources
-from harness.envs.docker.images import recipe_key
+from harness.envs.docker.registry import recipe_key
 from harness.envs.local_wheels import changed_wheels, used_by
 from harness.envs.runners import Runners
 from harness.envs.uv import Platform

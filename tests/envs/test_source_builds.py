@@ -13,8 +13,8 @@ from support import cells_of, expand, put_tool, write
 
 from harness.envs.build_failures import build_failure
 from harness.envs.build_system import read_build_system
-from harness.envs.docker.images import recipe_key
 from harness.envs.docker.recipe import make_recipe
+from harness.envs.docker.registry import recipe_key
 from harness.envs.prerequisites import accepted_gcc, inventory_script, missing_on_host, read_inventory
 from harness.envs.source_builds import project_builds
 from harness.envs.uv import THIS_PYTHON, Platform

@@ -24,8 +24,8 @@ from lab import wait_until
 from support import ROOT, put_tool, write
 from uv import find_uv_bin
 
-from harness.envs.docker.images import recipe_key
 from harness.envs.docker.recipe import PREFIX, add_bytecode
+from harness.envs.docker.registry import recipe_key
 from harness.envs.local_wheels import used_by
 from harness.envs.uv import find_python
 from harness.model.progress import Log, Progress

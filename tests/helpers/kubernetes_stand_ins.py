@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from harness.envs.docker.images import CONTENTS_LABEL, Contents, recipe_key
+from harness.envs.docker.registry import CONTENTS_LABEL, Contents, recipe_key
 
 GPU = "nvidia.com/gpu"
 

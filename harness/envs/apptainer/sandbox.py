@@ -81,7 +81,8 @@ class Sandbox:
         with scratch_folder() as context:
             if recipe:
                 recipe.stage(layer, context)
-                if ("RUN", COMPILE) in steps and recipe.compile_on_host(layer, context):
+                if ("RUN", COMPILE) in steps and (python := recipe.host_python()):
+                    recipe.compile_on_host(layer, context, python)
                     steps.remove(("RUN", COMPILE))
             arguments: dict[str, str] = {}
             for instruction, text in steps:

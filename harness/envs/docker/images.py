@@ -1,42 +1,29 @@
-"""A cell's image: build it layer by layer, pull it or push it, and remove it.
+"""Build a cell's image layer by layer. Tags hash the content, so nothing is built twice."""
 
-Tags hash the content, so nothing is built twice, and every host can compute the tag under which a registry has it.
-"""
-
-import io
-import json
 import re
-from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, field
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
-from docker import auth
-from docker.errors import APIError, NotFound
 from docker.models.images import Image
-from pydantic import BaseModel
 
 from harness.envs.cache import digest, scratch_folder
 from harness.envs.docker.builds import build_in_image
-from harness.envs.docker.engine import OWNER_LABEL, Engine, engine_error, engine_errors, follow
-from harness.envs.docker.recipe import APT_LAYERS, COMPILE, LINKED, PREFIX, PYTHON, Layer, Recipe, interpreter_layer
+from harness.envs.docker.engine import Engine, engine_error
+from harness.envs.docker.recipe import APT_LAYERS, COMPILE, LINKED, PREFIX, Layer, Recipe, interpreter_layer
 from harness.envs.docker.streams import files_under, pack
-from harness.envs.local_wheels import named_packages, wheels_in
 from harness.envs.prerequisites import install_failure
-from harness.envs.project_files import project_hash
-from harness.envs.runner import Environment
-from harness.envs.source_builds import package_of, project_builds, settings_hash
-from harness.envs.sources import proxies, sources_for
-from harness.model.cell import BaseImage, Cell
-from harness.model.credentials import without_credentials
+from harness.envs.source_builds import package_of, settings_hash
+from harness.envs.sources import proxies
+from harness.model.cell import Cell
 from harness.model.errors import GpumatrixError, HostError, StackError
 from harness.model.progress import Log, plain
+from harness.model.threads import thread_pool
 
 IMAGES = "gpumatrix"
 LAYERS = "gpumatrix-layer"
 PULLED = "gpumatrix-pulled"
-PODMAN_PREFIX = "(localhost/|docker.io/library/)?"  # before a name that has no registry
 UNFINISHED = "gpumatrix.unfinished"  # "yes" on what a failed or interrupted build leaves
 COMMITTED = "gpumatrix:\n"  # starts a committed layer's comment: after an interrupt, one may be left without a tag
 HOST_FAULT = (
@@ -46,15 +33,7 @@ HOST_FAULT = (
     r"container exited on (killed|terminated)|error running container:"  # Podman then gives exit status 1
 )
 STEP_FAILED = re.compile("non-zero code|while running runtime: exit status")  # Docker's words, and Podman's
-
-RECIPE_VERSION = 2  # raise it when images gain something that a cell needs, so that older ones are not pulled
-CONTENTS_LABEL = "gpumatrix.contents"
 BUILT_LABEL = "gpumatrix.built."  # with a layer's name: the package that it built, and the hash of its settings
-ABSENT = r"(?i)(manifest|name) unknown|(manifest for .*|unknown: (artifact|repository) \S+) not found|: not found$"
-LONGEST_LINE = 65_000  # bytes. Docker refuses a longer one, and Podman 4 silently drops it with all that follow
-REGISTRY_FIX = (
-    "Check the address and `docker login`. A registry without TLS must be among the engine's insecure-registries."
-)
 
 
 def _tags(layers: list[Layer], base_id: str) -> list[str]:
@@ -131,19 +110,26 @@ def _commit_wheels(
     log.step(f"building the {layer.name} layer")
     folder = afterwards.enter_context(scratch_folder())
     recipe.stage(layer, folder)
-    log.progress.detail("compiling bytecode")
-    compiles = COMPILE in layer.instructions and not recipe.compile_on_host(layer, folder)
     settings = {"command": ["/bin/sh", "-c", COMPILE], "user": "root", "read_only": False}
     settings["environment"] = {}  # a commit would keep them
     container = afterwards.enter_context(engine.container(parent, [], **settings))
+    log.progress.detail("copying")
     files = files_under(folder / layer.name)
-    if compiles:
+    if COMPILE not in layer.instructions:
+        container.put_archive(PREFIX, pack(files))
+    elif python := recipe.host_python():
+        with thread_pool() as pool:  # the engine unpacks on one core, which leaves the others for compiling
+            compiled = pool.submit(partial(recipe.compile_on_host, layer, folder, python))
+            container.put_archive(PREFIX, pack(files))
+            compiled.result()
+        added = {name: path for name, path in files_under(folder / layer.name).items() if name not in files}
+        container.put_archive(PREFIX, pack(added))
+    else:
         container.put_archive(PREFIX, pack({name: files.pop(name) for name in list(files) if name.endswith(".py")}))
         container.start()  # while the libraries arrive
-    log.progress.detail("copying")
-    container.put_archive(PREFIX, pack(files))
-    if compiles and (code := container.wait()["StatusCode"]):
-        raise engine_error(f"Could not build the {layer.name} layer", f"its container ended with exit code {code}")
+        container.put_archive(PREFIX, pack(files))
+        if code := container.wait()["StatusCode"]:
+            raise engine_error(f"Could not build the {layer.name} layer", f"its container ended with exit code {code}")
     log.progress.detail("storing")
     container.commit(*tag.split(":"), message=COMMITTED + layer.instructions, changes=['CMD ["python"]'])
     afterwards.enter_context(ThreadPoolExecutor(1)).submit(container.remove, v=True)  # frees its disk now
@@ -222,186 +208,3 @@ def _failure(engine: Engine, layer: Layer, error: str, output: str, offline: boo
     if re.search(HOST_FAULT, error + "\n".join(step)):
         return HostError(cause, "Run without --offline." if offline else "Check the network, the proxy and the disk.")
     return StackError(cause, "Correct that `setup` line; it runs as root, under sh -e.")
-
-
-class Contents(BaseModel):
-    """What a host that pulls the image could not work out for itself."""
-
-    recipe: str
-    packages: dict[str, str]
-    dockerfile: str | None
-    base_id: str | None
-    base_digest: str | None
-    local_wheels: dict[str, str] = {}
-    replaced_torch: str | None = None
-
-
-def recipe_key(cell: Cell, compiler: bool, machine: str) -> str:
-    """Return the cell's tag in a registry. It hashes what was asked for, so it needs neither a base nor an index.
-
-    A wheel that `packages` takes from a folder counts by its content, and so does the project.
-    """
-    pinned = [asdict(cell.pinned)[part] for part in ("wheels", "versions", "base")] if cell.pinned else []
-    asked = without_credentials(json.dumps(cell.image_key[1:]), [])
-    unlocked = set() if cell.pinned and cell.pinned.wheels else named_packages(cell)  # a lock has their hashes
-    local = wheels_in(sources_for(cell.settings.index).folders, unlocked) if unlocked else []
-    more = [*filter(None, (*pinned, sorted({wheel.sha256 for wheel in local}), cell.may_keep_base_torch))]
-    if project := cell.settings.project:
-        more += [project_hash(project), *([build.settings, build.version] for build in project_builds(cell))]
-    return f"{cell.stack.id}-{digest(RECIPE_VERSION, asked, compiler, machine, more)[:12]}"
-
-
-@dataclass
-class Registry:
-    """A repository of images that passed. One is found by its tag, and then taken by digest."""
-
-    engine: Engine
-    repository: str
-    offline: bool
-    digests: dict[str, str | None] = field(default_factory=dict)  # so that a tag that moves cannot split a run
-
-    def local_tag(self, recipe: str) -> str:
-        return f"{PULLED}:{recipe}-{self.engine.labels[OWNER_LABEL][:8]}"
-
-    def digest_of(self, recipe: str, log: Log) -> str | None:
-        """Return the digest of the recipe's image, or None if the registry has none."""
-        if recipe not in self.digests:
-            with engine_errors("The engine failed"):
-                self.digests[recipe] = self._look_up(recipe, log)
-        return self.digests[recipe]
-
-    def _look_up(self, recipe: str, log: Log) -> str | None:
-        name = f"{self.repository}:{recipe}"
-        if self.offline:
-            return self._local_digest(self.engine.image(self.local_tag(recipe)))
-        try:
-            if not self.engine.podman:
-                return str(self.engine.client.images.get_registry_data(name).id)
-            self.engine.pull(name, REGISTRY_FIX, log)  # Podman cannot ask without pulling
-            image = self.engine.client.images.get(name)
-            self._tag_locally(image, recipe)
-            remove_image(self.engine, name)
-            return self._local_digest(image)
-        except (APIError, HostError) as error:
-            said = error.cause if isinstance(error, HostError) else str(error.explanation)
-            if re.search(ABSENT, said):
-                return None
-            raise HostError(f"Could not ask for {name}: {said}", REGISTRY_FIX) from error
-
-    def _tag_locally(self, image: Image, recipe: str) -> None:
-        """Give a pulled image our tag. The image that had it is removed, since `clean` could not find it untagged."""
-        tag = self.local_tag(recipe)
-        if (earlier := self.engine.image(tag)) and earlier.id != image.id:
-            remove_image(self.engine, tag)
-        image.tag(*tag.split(":"))
-
-    def _local_digest(self, image: Image | None) -> str | None:
-        repository = self.repository.removeprefix("docker.io/")  # Docker leaves that out
-        places = [place.split("@") for place in image.attrs.get("RepoDigests") or ()] if image else []
-        return next((found for name, found in places if f"/{name}".endswith(f"/{repository}")), None)
-
-    def pull(self, recipe: str, log: Log) -> Environment:
-        reference = f"{self.repository}@{self.digests[recipe]}"
-        tag = self.local_tag(recipe)
-        with engine_errors(f"Could not pull {reference}"), self.engine.lock(f"pull-{recipe}"):
-            if not self._local_digest(self.engine.image(reference)):  # Podman 4 finds a digest under any name
-                self.engine.pull(reference, REGISTRY_FIX, log)
-            image = self.engine.client.images.get(reference)
-            self._tag_locally(image, recipe)
-        with suppress(ValueError):
-            held = Contents.model_validate_json(image.labels.get(CONTENTS_LABEL, ""))
-            if held.recipe == recipe:
-                base = BaseImage(held.base_id, held.base_digest) if held.base_id else None
-                return Environment(
-                    id=str(image.id),
-                    python=PYTHON,
-                    image=tag,
-                    packages=held.packages,
-                    base=base,
-                    recipe=recipe,
-                    pull=reference,
-                    dockerfile=held.dockerfile,
-                    local_wheels=held.local_wheels,
-                    replaced_torch=held.replaced_torch,
-                )
-        raise HostError(f"{reference} is not what `push` made of {recipe}.", "Push it again, or leave out --registry.")
-
-    def push(self, image_id: str, contents: Contents, labels: Mapping[str, str], log: Log) -> str:
-        """Label the image, push it, and return its address by digest."""
-        name = f"{self.repository}:{contents.recipe}"
-        api = self.engine.client.api
-        labels = {**labels, CONTENTS_LABEL: contents.model_dump_json()}
-        # One instruction, since each makes an image.
-        dockerfile = " \\\n".join([f"FROM {image_id}\nLABEL", *(label_line(*label) for label in labels.items())])
-        log.step(f"pushing {name}")
-        with engine_errors(f"Could not push {name}"):
-            # Without `rm`, Podman keeps the build's container, and with it the image, for ever.
-            built = api.build(fileobj=io.BytesIO(dockerfile.encode()), tag=name, rm=True, forcerm=True, decode=True)
-            follow(built, f"Could not label {image_id[:19]}", REGISTRY_FIX, log)
-            try:
-                # The SDK sends no header without a login, which Docker 28.3.3 cannot take.
-                has_login = auth.get_config_header(api, auth.resolve_repository_name(self.repository)[0])
-                events = api.push(name, stream=True, auth_config=None if has_login else {}, decode=True)
-                pushed = follow(events, f"Could not push {name}", REGISTRY_FIX, log) or self._local_digest(
-                    self.engine.image(name)
-                )
-            finally:
-                remove_image(self.engine, name)
-        if not pushed:
-            raise HostError(f"The engine named no digest for {name}.", REGISTRY_FIX)
-        return f"{self.repository}@{pushed}"
-
-
-def label_line(key: str, value: str) -> str:
-    quoted = re.sub(r'(["\\$])', r"\\\1", " ".join(value.splitlines()))
-    if len(quoted.encode()) > LONGEST_LINE:
-        raise HostError(
-            f"The label {key} would take {len(quoted.encode()):,} bytes, and an engine takes {LONGEST_LINE:,}.",
-            "Shorten the workarounds' notes or the `setup` lines, and run the cells again.",
-        )
-    return f'  {key}="{quoted}"'
-
-
-def _removable_images(engine: Engine) -> list[str]:
-    """Return our images, by tag as well as by label: an image that the user built on ours inherits the label."""
-    ours = rf"(.*/)?{PULLED}:.*-{engine.labels[OWNER_LABEL][:8]}"  # these bear the label of whoever built them
-    tags = (tag for image in engine.client.api.images() for tag in image.get("RepoTags") or ())
-    names = [tag for tag in tags if re.fullmatch(ours, tag)]
-    for image in engine.client.api.images(filters={"label": engine.owned}):
-        named = [tag for tag in image.get("RepoTags") or [] if not tag.startswith("<none>")]
-        names += [tag for tag in named if re.match(rf"{PODMAN_PREFIX}({IMAGES}|{LAYERS}|gpumatrix-base):", tag)]
-        if not named:
-            details = engine.image(image["Id"])
-            is_committed = details and str(details.attrs.get("Comment")).startswith(COMMITTED)
-            if is_committed or image["Labels"].get(UNFINISHED) == "yes":
-                names.append(image["Id"])
-    return names
-
-
-def remove_image(engine: Engine, name: str) -> bool:
-    """Remove an image unless it is in use, and return whether it was removed."""
-    with suppress(APIError):  # in use
-        pulled = engine.image(name) if f"{PULLED}:" in name else None
-        engine.client.api.remove_image(name)
-        # Docker keeps an image for its digest's sake. containerd's store lists that among the tags.
-        if pulled and sum("@" not in tag for tag in pulled.tags) == 1:
-            for place in pulled.attrs.get("RepoDigests") or ():
-                with suppress(NotFound):
-                    engine.client.api.remove_image(place)
-        return True
-    return False
-
-
-def clean_engine(engine: Engine, dry_run: bool) -> Iterator[str]:
-    """Remove our containers, images and volumes, and yield a line for each. Whatever is in use stays."""
-    with engine_errors("Could not clean the engine"):
-        yield from (f"container {name}" for name in engine.abandoned())
-        if not dry_run:
-            engine.remove_abandoned()
-        # Newest first, as the engine lists them, so that children go before their parents.
-        yield from (f"image {name}" for name in _removable_images(engine) if dry_run or remove_image(engine, name))
-        for volume in engine.client.volumes.list(filters={"label": engine.owned}):
-            with suppress(APIError):
-                if not dry_run:
-                    volume.remove()
-                yield f"volume {volume.name}"

@@ -107,10 +107,9 @@ class Recipe:
 
     def stage_wheel(self, wheel: Path, root: Path) -> None:
         """Unpack a wheel that was just built into `root`, as the image will have it."""
-        log = self.wheelhouse.log
-        install_wheel(wheel, self.wheelhouse.platform, log, "--target", str(root / self._site))
+        install_wheel(wheel, self.wheelhouse.platform, self.wheelhouse.log, "--target", str(root / self._site))
         _tidy(root / self._site, root)
-        if python := find_python(self.wheelhouse.platform.python, log):
+        if python := self.host_python():
             with scratch_folder() as once:  # the cache would keep that of each edit
                 add_bytecode(root / self._site, f"{PREFIX}/{self._site}", python, once)
 
@@ -118,11 +117,13 @@ class Recipe:
     def _site(self) -> str:
         return f"lib/python{self.wheelhouse.platform.python}/site-packages"
 
-    def compile_on_host(self, layer: Layer, context: Path) -> bool:
-        """Do a staged layer's COMPILE step here, and return whether this host has the Python for it."""
-        if python := find_python(self.wheelhouse.platform.python, self.wheelhouse.log):
-            add_bytecode(context / layer.name / self._site, f"{PREFIX}/{self._site}", python)
-        return bool(python)
+    def host_python(self) -> str | None:
+        """Return an interpreter on this host of the image's Python version."""
+        return find_python(self.wheelhouse.platform.python, self.wheelhouse.log)
+
+    def compile_on_host(self, layer: Layer, context: Path, python: str) -> None:
+        """Do a staged layer's COMPILE step here, with `host_python`."""
+        add_bytecode(context / layer.name / self._site, f"{PREFIX}/{self._site}", python)
 
 
 def make_recipe(

@@ -27,18 +27,10 @@ from harness.envs.docker.devices import (
     when_cards_are_free,
 )
 from harness.envs.docker.engine import ENGINE_ERRORS, WITHOUT_SELINUX, Engine, Remote, engine_errors
-from harness.envs.docker.images import (
-    Registry,
-    built_in,
-    built_otherwise,
-    clean_engine,
-    ensure_image,
-    layer_tags,
-    missing_layers,
-    recipe_key,
-    remove_image,
-)
+from harness.envs.docker.images import built_in, built_otherwise, ensure_image, layer_tags, missing_layers
 from harness.envs.docker.recipe import PYTHON, Recipe
+from harness.envs.docker.registry import Registry, recipe_key
+from harness.envs.docker.removal import clean_engine, remove_image
 from harness.envs.docker.streams import (
     Attached,
     Secrets,

@@ -16,8 +16,9 @@ from docker import auth
 from docker.errors import DockerException
 
 from harness.envs.docker.hosts import LOOPBACK
-from harness.envs.docker.images import BUILT_LABEL, CONTENTS_LABEL, PULLED, Contents, recipe_key
+from harness.envs.docker.images import BUILT_LABEL, PULLED
 from harness.envs.docker.recipe import PYTHON
+from harness.envs.docker.registry import CONTENTS_LABEL, Contents, recipe_key
 from harness.envs.kubernetes.placement import MACHINES
 from harness.envs.local_wheels import changed_since
 from harness.envs.project import checked_packages
