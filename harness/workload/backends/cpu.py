@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import mmap
 import os
 import platform
 import re
@@ -20,8 +19,6 @@ from . import Backend, Identity, all_backends, torch
 
 M_TRIM_THRESHOLD = -1
 M_MMAP_MAX = -4
-MADV_HUGEPAGE = 14
-HUGE_HEAP_BYTES = 3 << 30  # what training GPT-2 adds to the weights
 NOTICEABLE_SHARE = 0.1  # of the processors' time
 
 
@@ -49,18 +46,6 @@ def processor_name() -> str:
 
 def glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-
-
-def prefer_huge_pages(libc: ctypes.CDLL) -> None:
-    """Ask for huge pages in the part of the heap that is used next. That takes no memory until it is used.
-
-    They fault in five times as fast, and reading the weights no longer pushes every other address out of the TLB.
-    """
-    size = min(HUGE_HEAP_BYTES, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 4)  # a larger heap could fail a fork
-    libc.malloc.restype = ctypes.c_void_p
-    if block := libc.malloc(ctypes.c_size_t(size)):
-        libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), ctypes.c_size_t(size), MADV_HUGEPAGE)
-        libc.free(ctypes.c_void_p(block))
 
 
 class Cpu(Backend):
@@ -99,7 +84,6 @@ class Cpu(Backend):
         if libc := glibc():
             libc.mallopt(M_MMAP_MAX, 0)
             libc.mallopt(M_TRIM_THRESHOLD, -1)
-            prefer_huge_pages(libc)
 
     def synchronize(self) -> None:
         """Do nothing, since work on the CPU is done when its call returns."""
@@ -112,7 +96,6 @@ class Cpu(Backend):
         gc.collect()
         if libc := glibc():
             libc.malloc_trim(0)
-            prefer_huge_pages(libc)
 
     def reset_peak_memory(self) -> None:
         self.release_memory()
