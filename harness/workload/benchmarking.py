@@ -154,9 +154,12 @@ class Probe:
         return self.last
 
     def _product(self, side: int) -> Callable[[], object]:
-        """Prepare a product of random values, since zeros draw less power and run faster."""
+        """Prepare a product of random values, since zeros draw less power and run faster.
+
+        It is laid out as a linear layer's. Where a precision is emulated, the plain layout is several times slower.
+        """
         matrix = torch.rand(side, side, device=self.backend.device).sub_(0.5).to(self.dtype)
-        return partial(torch.mm, matrix, matrix, out=torch.zeros_like(matrix))
+        return partial(torch.mm, matrix, matrix.T, out=torch.zeros_like(matrix))
 
     def _side_that_fills_the_device(self) -> int:
         """Grow the matrix from a small one, since an emulated precision would take minutes over the largest."""

@@ -18,7 +18,7 @@ from harness.workload import model as gpt2
 from harness.workload.answers import DATA, NEW_TOKENS, TRAINING_STEPS, ModelCase, convolution_inputs, sampled, sketch
 from harness.workload.attention import attention_answers, attention_reference
 from harness.workload.backends.cpu import Cpu
-from harness.workload.benchmarking import training_cost
+from harness.workload.benchmarking import Probe, training_cost
 from harness.workload.decoding import Decoder, SlicedDecoder
 from harness.workload.judge import Judge
 from harness.workload.training import Trainer, compile_loss
@@ -188,6 +188,11 @@ def test_a_position_on_the_device_gives_the_same_logits_without_the_fused_kernel
         cache = [layer + 9 for layer in model.new_cache(2, 16)]  # what an earlier prompt left must stay unseen
         model.next_logits(tokens[:, :5], cache, 0)
         torch.testing.assert_close(model.next_logits(tokens[:, 5:], cache, torch.tensor([5])), model(tokens)[:, -1])
+
+
+def test_the_limit_is_measured_with_a_linear_layers_product():
+    left, right = Probe(Cpu(), "bf16")._product(8).args
+    assert left.is_contiguous() and right.T.is_contiguous()
 
 
 def test_the_cost_of_a_step_is_what_torch_counts(monkeypatch):
