@@ -35,12 +35,12 @@ class Plan:
     step: int = 1  # outside fp32, only every so many operations are tried
 
 
-# By profile, and whether the device is a GPU.
+# By profile, and whether the device is a GPU. The seconds are ample, so that all usual hosts run the same cases.
 PLANS = {
     ("quick", False): Plan(1, 2**10, step=4),
     ("standard", False): Plan(6, 2**16),
-    ("quick", True): Plan(2, 2**16, seconds=0.25),
-    ("standard", True): Plan(20, 2**20, seconds=0.75),
+    ("quick", True): Plan(2, 2**16, seconds=1),
+    ("standard", True): Plan(20, 2**20, seconds=3),
 }
 
 
