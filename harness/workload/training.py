@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import nullcontext
 from typing import Any, Callable
 
@@ -82,6 +83,7 @@ class Trainer:
         self.backend = backend
         self.precision = precision
         self.compiled = compiled
+        self.unguarded_bytes = backend.unguarded_memory_bytes()
         self.fused = has_fused_adamw(backend.device)
         in_fp32 = precision == "fp32" and model.wte.weight.dtype == torch.float32  # the references are in float64
         self.in_fp32_on_cpu = in_fp32 and backend.device_type == "cpu"
@@ -92,8 +94,23 @@ class Trainer:
         self.optimizer = torch.optim.AdamW(groups or model.parameters(), lr=2e-5, weight_decay=0.01, **options)
         self.scaler = self.backend.grad_scaler() if self.precision == "fp16" else None
 
+    def most_bytes(self, rows: int, length: int) -> int:
+        """Return an upper estimate of the memory that steps take with passes of this shape, all as if in fp32."""
+        config = self.model.config
+        tokens = rows * length
+        # The weights, their gradients, AdamW's two moments, and room for casts or for an update's temporaries.
+        weights = 5 * sum(weight.numel() for weight in self.model.parameters())
+        tables = 3 * self.model.wte.weight.numel()  # its padded copy, and the gradients of its two uses
+        scores = config.heads * length  # which attention keeps unless it is fused
+        kept = config.layers * (10 * config.width + 2 * (config.inner or 4 * config.width) + scores) + 3 * scores
+        logits = 4 * config.vocabulary * (tokens if self.compiled else min(tokens, self.loss_rows))
+        return 4 * (weights + tables + tokens * kept + logits)
+
     def backward(self, batch: Tensor, parts: int = 1) -> Tensor:
         """Return the loss of (B, T + 1) tokens, and leave its gradients, accumulated over `parts` equal slices."""
+        rows = math.ceil(len(batch) / parts)
+        if self.unguarded_bytes and (need := self.most_bytes(rows, batch.size(1) - 1)) > self.unguarded_bytes:
+            raise RuntimeError(f"the card would run out of memory: this step may take {need / 1e9:.2g} GB")
         losses = []
         ddp = self.loss if isinstance(self.loss, DistributedDataParallel) else None
         scale = self.scaler.scale(batch.new_ones((), dtype=torch.float32)) if self.scaler else 1.0

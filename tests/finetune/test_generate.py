@@ -100,12 +100,13 @@ def test_a_seed_gives_the_same_samples_at_any_batch_size_and_past_the_context(ve
     assert "reads only the last 24" in first["warnings"][0]
 
 
-def test_past_the_context_each_token_follows_from_the_window_before_it():
+@pytest.mark.parametrize(("context", "kept"), [(None, 18), (20, 15)], ids=["the model's", "a shorter one"])
+def test_past_the_context_each_token_follows_from_the_window_before_it(context, kept):
     model = Origin.read(find_model(own_model(), True, Progress()).files).model()
     history = [5, 6, 7]
     start = 0
-    for tokens in continuations(Decoder(model, 1, 24), list(history), Sampler(0), [random.Random()], 60, None):
-        start = len(history) - 18 if len(history) - start > 24 else start
+    for tokens in continuations(Decoder(model, 1, 24), list(history), Sampler(0), [random.Random()], 60, None, context):
+        start = len(history) - kept if len(history) - start > (context or 24) else start
         assert tokens[0] == model(torch.tensor([history[start:]]))[0, -1].argmax()
         history.append(tokens[0])
     assert (len(history), start > 24) == (63, True)

@@ -311,6 +311,33 @@ def test_the_defaults_fit_a_small_card_and_flags_that_do_not_are_told_those_that
     assert gpumatrix("generate", "--model", "m", "--max-new-tokens", "3", *flags[2:], **card).returncode == 0
 
 
+WITHOUT_FLOAT64 = """
+    import simulated.others
+    from workload.backends import cpu
+    cpu.BACKEND = simulated.others.Simulated
+    real = torch.optim.AdamW.load_state_dict
+    def load_state_dict(self, saved):  # torch 2.0 leaves the count where it is
+        assert self.defaults["fused"] and saved["state"][0]["step"].device.type != "cpu"
+        real(self, saved)
+    torch.optim.AdamW.load_state_dict = load_state_dict
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("toolkit", "precision"), [("mps", "fp16"), ("xpu", "bf16")])
+def test_a_card_without_float64_trains_resumes_and_generates(toolkit, precision):
+    shutil.rmtree("reports")
+    unverified = ("--unverified", "--runner", "current")
+    flags = (*unverified, "--precision", precision, "--save-every", "2", "--generate-every", "2")
+    card = inside(WITHOUT_FLOAT64)
+    card |= {"SIMULATED_TOOLKIT": toolkit, "SIMULATED_OPERATORS": Path("operators").absolute()}
+    trained("m", "--steps", "4", *flags, **card)
+    assert trained("m", "--steps", "8", *flags, **card)["from_step"] == 4
+    assert losses("m")[-1] < losses("m")[0] and "addmm" in Path("operators").read_text()
+    done = gpumatrix("generate", "--model", "m", "--max-new-tokens", "3", "--top-p", "0.9", *unverified, **card)
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_crash_is_diagnosed_and_a_card_that_dies_does_not_leave_the_other_waiting(passes):
     fault = "if sys.orig_argv[4:]: print('NVRM: GPU has fallen off the bus.', flush=True), os.abort()"
     error = trained("m", "--steps", "2", "--out", passes(2), code=1, **inside(fault))["error"]

@@ -54,6 +54,34 @@ card.faults.result = falls_back"""
     assert found.verdict.status == "fail" and "newer torch" in found.verdict.findings[0].fix
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "parts"), [(60e6, 1), (25e6, 2), (20e6, 4), (12e6, None)])
+def test_an_intel_card_that_torch_cannot_cap_is_never_asked_for_more_than_it_has(size, parts):
+    code = f"""
+del simulated.others.api.set_per_process_memory_fraction
+simulated.others.ARC_A770.total_memory = {size}
+from workload.benchmarking import Probe
+Probe.read = lambda *a, **k: []  # it takes more than this toy card has
+torch.backends.cuda.enable_flash_sdp(False), torch.backends.cuda.enable_mem_efficient_sdp(False)
+def lose_the_device(op, result, index):
+    if card.state.held[index] > {size}:
+        raise RuntimeError("UR_RESULT_ERROR_DEVICE_LOST")
+    return result
+card.faults.result = lose_the_device"""
+    found = on_simulated("xpu", code, only="train-benchmark", precisions=["fp32"])
+    assert not found.names("failed"), found
+    assert [one.accumulation for one in found.evidence.benchmarks] == ([parts] if parts else [])
+
+
+@pytest.mark.parametrize(
+    ("version", "precision", "is_cut"),
+    [("2.7.1", "fp16", False), ("2.8.0", "fp16", True), ("2.10.0", "bf16", True), ("2.10.0", "fp32", False)],
+)
+def test_a_mac_decodes_with_fewer_keys_where_its_kernel_overruns_a_buffer(monkeypatch, version, precision, is_cut):
+    monkeypatch.setattr(torch, "__version__", version)
+    assert (load_backend("mps").most_keys(precision) < 1024) == is_cut
+
+
 def test_each_of_torchs_warnings_of_a_fall_back_becomes_an_error_and_no_other_does(monkeypatch):
     monkeypatch.setattr(torch, "set_warn_always", lambda _: None)
     with warnings.catch_warnings(record=True):

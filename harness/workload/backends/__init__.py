@@ -191,6 +191,10 @@ class Backend(ABC):
         """Return whether torch would run this fused kernel on these inputs, or None if that must be found by trying."""
         return None
 
+    def most_keys(self, precision: str) -> int:
+        """Return the most keys that a new token may attend to before a kernel is known to go wrong."""
+        return sys.maxsize
+
     def has_graphs(self) -> bool:
         return False
 
@@ -208,6 +212,10 @@ class Backend(ABC):
         """Return how much more the device can hold, or None if torch does not tell."""
         ask = getattr(self.api, "mem_get_info", None)
         return int(ask(self.index)[0]) if ask else None
+
+    def unguarded_memory_bytes(self) -> int | None:
+        """Return the memory to stay within, if asking for more is fatal. None: that only raises an error."""
+        return None
 
     def release_memory(self) -> None:
         gc.collect()

@@ -6,10 +6,11 @@ No function of torch.mps takes a device's index.
 from __future__ import annotations
 
 import platform
+import re
 from typing import Any
 
 from ..libraries import LoadedVersions
-from . import LOSS_SCALE, Backend, Identity, refuse_fallbacks, torch
+from . import HALF, LOSS_SCALE, Backend, Identity, refuse_fallbacks, torch
 from .cpu import processor_name
 
 
@@ -56,6 +57,11 @@ class Mps(Backend):
         from ..loss_scaling import LossScaler
 
         return LossScaler(LOSS_SCALE)
+
+    def most_keys(self, precision: str) -> int:
+        """From 1,024 keys, these releases give attention's float sums a buffer of half precision (pytorch 174861)."""
+        is_faulty = precision in HALF and re.match(r"2\.(8|9|10)\.", torch.__version__)
+        return 1023 if is_faulty else super().most_keys(precision)
 
     def why_no_collectives(self) -> str | None:
         return "a Mac has one GPU"

@@ -14,6 +14,7 @@ from . import LOSS_SCALE, Backend, Identity, refuse_fallbacks, torch
 
 RUNTIME = r"libsycl\.so|sycl\d+\.dll"
 DRIVERS = ("libze_loader.so.1", "libze_intel_gpu.so.1")
+MEMORY_SHARE = 0.9  # of a card's, which a cell may take
 MODEL = r"\b(?:[AB]\d{2,3}M?|(?:Max|Flex) \d{3,4})\b"
 
 
@@ -79,9 +80,9 @@ class Xpu(Backend):
                 ctypes.CDLL(library)  # torch would not say that the driver is missing
         refuse_fallbacks()
         super().prepare(precision)
-        # The driver may spill into the host's memory, and crawl before it runs out.
-        if limit := getattr(self.api, "set_per_process_memory_fraction", None):
-            limit(0.9, self.index)
+        # Past the card's memory, the driver may spill into the host's and crawl, or lose the device.
+        if not self.unguarded_memory_bytes():
+            self.api.set_per_process_memory_fraction(MEMORY_SHARE, self.index)
 
     def precisions(self) -> list[str]:
         card = self.properties
@@ -111,7 +112,11 @@ class Xpu(Backend):
 
     def free_memory_bytes(self) -> int | None:
         """Count only torch's own memory, since many drivers cannot tell how much is free."""
-        return int(0.9 * self.properties.total_memory - self.api.memory_reserved(self.index))
+        return int(MEMORY_SHARE * self.properties.total_memory - self.api.memory_reserved(self.index))
+
+    def unguarded_memory_bytes(self) -> int | None:
+        has_cap = hasattr(self.api, "set_per_process_memory_fraction")  # torch 2.10 and later
+        return None if has_cap else int(MEMORY_SHARE * self.properties.total_memory)
 
 
 BACKEND = Xpu

@@ -214,6 +214,8 @@ class Folder:
                 keys = {kind: f"{kind}/{names[weight]}" for kind in ("step", "exp_avg", "exp_avg_sq")}
                 if keys["step"] in stored:  # in fp16, every step so far may have overflowed
                     moments[place] = {kind: file.get_tensor(key).clone() for kind, key in keys.items()}
+                    if trainer.fused:  # it wants the count on the card, and torch 2.0 does not move it
+                        moments[place]["step"] = moments[place]["step"].to(weight.device)
             with suppress(RuntimeError):  # another release of torch may keep it otherwise
                 torch.set_rng_state(file.get_tensor("random").clone())
         optimizer.load_state_dict({"state": moments, "param_groups": optimizer.state_dict()["param_groups"]})

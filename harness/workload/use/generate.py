@@ -49,10 +49,16 @@ class Sampler:
 
 
 def continuations(
-    decoder: Decoder, prompt: list[int], sampler: Sampler, streams: Sequence[random.Random], count: int, end: int | None
+    decoder: Decoder,
+    prompt: list[int],
+    sampler: Sampler,
+    streams: Sequence[random.Random],
+    count: int,
+    end: int | None,
+    context: int | None = None,
 ) -> Iterator[dict[int, int]]:
     """Yield each step's new token by row. A row stops at `end`. A full context is cut to its last three quarters."""
-    context = decoder.model.config.context
+    context = context or decoder.model.config.context
     device = decoder.model.wte.weight.device
     history = [prompt[-context:] for _ in streams]
     running = set(range(len(streams)))
@@ -85,7 +91,7 @@ def _generate(spec: TaskSpec, backend: Backend) -> None:
     flags = spec.sampling
     origin = Origin.read(spec.model_files)
     tokenizer = origin.tokenizer
-    context = origin.config.context
+    context = min(origin.config.context, backend.most_keys(spec.precision))
     model = origin.model().to(backend.device)
     model.cast_matrices(dtype_of(spec.precision))
     prompt = tokenizer.encode(flags.prompt).tolist() or [tokenizer.end]
@@ -103,7 +109,7 @@ def _generate(spec: TaskSpec, backend: Backend) -> None:
         with backend.autocast(spec.precision):
             length = min(context, len(prompt) + flags.max_new_tokens)
             steps = fastest_decoder(model, len(numbers), length, backend, spec.graph)
-            for tokens in continuations(steps, prompt, sampler, streams, flags.max_new_tokens, tokenizer.end):
+            for tokens in continuations(steps, prompt, sampler, streams, flags.max_new_tokens, tokenizer.end, context):
                 for row in list(decoders):
                     if row in tokens:
                         text = decoders[row].decode(tokenizer.piece(tokens[row]))
