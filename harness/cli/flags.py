@@ -76,7 +76,7 @@ _axis = functools.partial(flag, metavar="VERSION", multiple=True, section="Axes 
 
 
 def _axis_flag(axis: Axis) -> Callable[[Command], Command]:
-    examples = f"{axis.example}, or {axis.word}" if axis.word else axis.example
+    examples = f"{axis.example}, or {axis.word}" if axis.word not in (None, "", axis.example) else axis.example
     return _axis(f"--{axis.name}", f"The {axis.label} version, such as {examples}.")
 
 

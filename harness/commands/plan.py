@@ -7,7 +7,7 @@ from harness.advice.next_step import Asked, next_step
 from harness.advice.prediction import CellPrediction
 from harness.commands.options import Options, load_flags
 from harness.commands.settings import run_flags
-from harness.envs.runners import AUTO, candidates
+from harness.envs.runners import AUTO, candidates, default_runner, unfit_for_default_image
 from harness.matrix.expand import TorchChooser
 from harness.matrix.load import Document, LoadedMatrix
 from harness.matrix.lock import lock_path, missing_from_lock
@@ -38,7 +38,19 @@ def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedC
     if options.locked:
         _require_lock_for_this_machine(planned, options.runner, options.force)
     asked = Asked(_run_flags(options, planned.flags), has_matrix=bool(planned.file))
-    return [_planned_cell(cell, planned.predict(cell), asked) for cell in planned.cells]
+    return [_under_runner(options.runner, cell, planned.predict(cell), asked) for cell in planned.cells]
+
+
+def _under_runner(runner: str, cell: Cell, prediction: CellPrediction, asked: Asked) -> PlannedCell:
+    """Return the planned cell, ruled out if the runner that was named cannot hold a stack that would work."""
+    is_contained = all(entry.is_contained for entry in candidates(runner).values())
+    error = unfit_for_default_image(cell) if is_contained and prediction.prediction != "incompatible" else None
+    if not error:
+        return _planned_cell(cell, prediction, asked)
+    flags = [*(flag for flag in asked.flags if flag[0] != "--runner"), ("--runner", default_runner(has_images=False))]
+    why = [f"{error.cause} {error.fix}"]
+    planned = _planned_cell(cell, prediction, asked._replace(flags=flags))
+    return planned.model_copy(update={"prediction": "incompatible", "reasons": why, "causes": why})
 
 
 def _plan_stack_file(file: Path, options: Options, progress: Progress) -> list[PlannedCell]:

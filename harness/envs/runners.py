@@ -89,6 +89,20 @@ def _needs_an_image(cell: Cell) -> bool:
     return bool(cell.settings.base or cell.settings.setup or VENDOR_OF[cell.stack.toolkit].torch_from_base)
 
 
+def unfit_for_default_image(cell: Cell) -> HostError | None:
+    """Return why no host could run the cell on its vendor's own base image, if it names no other."""
+    from harness.vendors.torch_builds import pythons_of  # `--help` loads this module
+
+    vendor = VENDOR_OF[cell.stack.toolkit]
+    if "linux" not in vendor.systems:
+        return vendor.cards.why_no_containers()
+    image = None if cell.settings.base or cell.settings.target else vendor.image
+    if image and image.python not in (pythons_of(cell.stack.torch) or [image.python]):
+        cause = f"The base image {image.name} has Python {image.python}, too new for torch {cell.stack.torch}."
+        return HostError(cause, "Use --runner venv, a newer torch, or a --base-image with another Python.")
+    return None
+
+
 def _refuse_containers(cell: Cell) -> None:
     """Raise if no container on this host could run the cell's device or its toolkit."""
     for vendor in (VENDORS[cell.device.vendor], VENDOR_OF[cell.stack.toolkit]):

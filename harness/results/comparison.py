@@ -216,7 +216,8 @@ class Pair:
 
     def _against_stored(self, before: Benchmark | None, after: Benchmark, threshold: float, tests: int) -> Judgement:
         if differing := self._unlike(after):
-            return Judgement("not-comparable", _differ_in(differing))
+            across = " `run --against` times both stacks with one workload." if differing == ["workload"] else ""
+            return Judgement("not-comparable", _differ_in(differing) + across)
         if before is None:
             return Judgement("new", "The baseline has no such benchmark.")
         machine = machine_allowances(self.base, before, self.new, after)

@@ -11,6 +11,7 @@ from itertools import count
 from harness.advice.prediction import CODE_CHECK
 from harness.model.result import EVIDENCE, PASSING, Result
 from harness.results.store import UNREAD, Stored, may_be_a_failure, place_of
+from harness.workload.manifest import SWEPT, sweep_seed
 
 CLOCK_SLACK = timedelta(minutes=10)
 SOUND = ("pass", "workaround", "built")  # the statuses that show no fault
@@ -189,6 +190,9 @@ def _replaces(new: Result, old: Result, apart: Sequence[str]) -> bool:
         return False
     if not _ran(old):
         return True
+    is_swept_wrong = any(check.feature == SWEPT and check.outcome == "failed" for check in old.checks)
+    if is_swept_wrong and old.status == "partial" and sweep_seed(new.settings.env) != sweep_seed(old.settings.env):
+        return False  # other cases do not take a wrong answer back
     return new.status != "built" and (new.profile, new.weights) == (old.profile, old.weights)
 
 

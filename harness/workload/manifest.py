@@ -367,3 +367,7 @@ def describe_exit(code: int) -> str:
     if status in OUTSIDE_SIGNALS:
         return f"the process was stopped from outside (signal {OUTSIDE_SIGNALS[status]})"
     return f"the process ended early, with exit code {code}"
+
+
+def sweep_seed(variables: Mapping[str, str]) -> str:
+    return variables.get(SWEEP_SEED) or "0"

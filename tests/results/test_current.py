@@ -15,9 +15,10 @@ from support import COMMAND, QUICK_CPU, environment, gpumatrix, invented, write
 
 import harness
 from harness.model.progress import Progress
-from harness.model.result import Run
+from harness.model.result import Check, Run
 from harness.results.current import current, latest_results
 from harness.results.store import UNREAD, Stored, load_all, recording
+from harness.workload.manifest import SWEEP_SEED, SWEPT
 
 OUT = Path("reports")
 GREEN = "#1a7f37"
@@ -277,3 +278,15 @@ def test_exec_refuses_after_a_failure_that_met_a_full_disk(passed_then_broken):
     if done.returncode == 77 or done.stderr.startswith("unshare"):
         pytest.skip("This user may not mount a small disk.")
     assert done.returncode == 3 and "No space left" in done.stderr and "cannot be read" in done.stderr
+
+
+@pytest.mark.parametrize(("seed", "left"), [("2", ["pass"]), (None, ["partial", "pass"])])
+def test_only_its_own_seed_takes_a_wrong_answer_of_the_sweep_back(seed, left):
+    def with_seed(result, seed):
+        settings = result.settings.model_copy(update={"env": {SWEEP_SEED: seed} if seed else {}})
+        return result.model_copy(update={"settings": settings})
+
+    wrong = Check(name="sweep[products-fp32]", outcome="failed", feature=SWEPT)
+    record(with_seed(at("partial", -2, checks=[wrong]), "2"), with_seed(at("pass", -1), seed))
+    assert statuses()[0] == left
+    assert [cell["status"] for cell in table()] == left[:1]

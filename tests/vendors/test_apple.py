@@ -131,3 +131,21 @@ def test_explain_holds_the_pastes_torch_against_its_macos():
     assert harness.explain(paste.format("15.1")).findings == []
     (finding,) = harness.explain(paste.format("13.6")).findings
     assert "needs macOS 14" in finding.cause and "torch==2.8.0" in f"{finding.fix} {finding.command}"
+
+
+@pytest.mark.parametrize(
+    ("device", "torch", "cause"),
+    [
+        ("M2", "2.13", "cannot reach Apple's GPU"),
+        ("Core Ultra 7 258V", "2.8", "has Python 3.14"),
+        ("B580", "2.13", None),
+    ],
+)
+def test_plan_rules_out_a_container_that_could_never_hold_the_cell(device, torch, cause):
+    def planned(runner):
+        return harness.plan(harness.Options(device=[device], torch=[torch], runner=runner))[0]
+
+    cell = planned("docker")
+    assert planned("auto").prediction == "compatible"
+    assert cell.prediction == ("incompatible" if cause else "compatible")
+    assert not cause or (cause in cell.causes[0] and cell.command.endswith("--runner venv"))

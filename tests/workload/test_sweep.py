@@ -14,9 +14,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from trial import inject, trial
 from warm import WHOLE_SWEEP
 
+from harness.envs.on_host import cell_variables
 from harness.envs.runner import Launch
+from harness.envs.variables import private_variables
 from harness.model.card import Card
 from harness.model.cell import Cell, Device, Settings, Stack
+from harness.model.progress import Log, Progress
 from harness.model.result import Check
 from harness.results.verdict import unproved_checks
 from harness.workload.backends.cpu import Cpu
@@ -24,7 +27,7 @@ from harness.workload.manifest import SWEEP_FAMILIES, SWEEP_SEED, SWEPT
 from harness.workload.sweep.cases import LAYOUTS, Case, laid_out, program_of
 from harness.workload.sweep.drawing import PLANS, Plan, bytes_needed, draw_cases, elements_of, large_cases
 from harness.workload.sweep.operations import FAMILIES, OPERATIONS
-from harness.workload.sweep.running import FEWEST_CASES, shrink, sweep
+from harness.workload.sweep.running import FEWEST_CASES, broken_operations, shrink, sweep
 
 WHOLE = {WHOLE_SWEEP: "1"}
 QUICK = replace(PLANS["quick", False], step=1)
@@ -117,7 +120,11 @@ def test_an_error_is_a_skip_with_its_reason_unless_the_device_is_lost(monkeypatc
     cases = [case_of("mm", m=2, k=2, n=2), case_of("mv", m=2, k=2)]
     for error, reason in ((NotImplementedError("no mm\nhere"), "NotImplementedError: no mm"), (MemoryError(), "lack")):
         with on_the_device(fault("mm", raising(error))):
-            assert sweep(cases, Cpu()).summary().startswith(f"1 cases were right; 1 skipped for {reason}")
+            assert (
+                sweep(cases, Cpu())
+                .summary()
+                .startswith(f"1 cases were right; no case ran of mm; 1 skipped for {reason}")
+            )
     monkeypatch.setattr(Cpu, "synchronize", raising(RuntimeError("illegal memory access")))
     (lost,) = sweep(cases, Cpu()).wrong
     assert lost.is_fatal and "illegal memory access" in lost.how
@@ -239,6 +246,43 @@ def test_a_wrong_kernel_makes_the_cell_partial_and_its_script_reaches_the_result
     assert "    found = torch.mv(a, b)\n" in gpumatrix("run", *flags).stdout
     gpumatrix("report")
     assert any("\nfound = torch.mv(a, b)\n" in page.read_text() for page in Path().glob("reports/**/*.html"))
+
+
+@pytest.mark.parametrize(
+    ("text", "only_if_strided", "is_broken"),
+    [
+        ("CUDA error: no kernel image is available for execution on the device", False, True),
+        ("miopenStatusUnknownError", False, True),
+        ("view size is not compatible with input tensor's size and stride", True, False),
+        ("\"addmm_impl_cpu_\" not implemented for 'Half'", False, False),
+        ("Conv3D is not supported on MPS", False, False),
+        ("Aten Op fallback from XPU to CPU happends.", False, False),
+        ("CUDA out of memory.", False, False),
+    ],
+)
+def test_an_operation_that_never_answers_is_broken_unless_torch_says_that_it_lacks_it(text, only_if_strided, is_broken):
+    def refuse(*a, **k):
+        raise RuntimeError(text)
+
+    with on_the_device(fault("mm", refuse, lambda a, b: not (only_if_strided and a.is_contiguous()))):
+        outcome = sweep([case_of("mm", layouts={"a": "transposed"}, m=3, k=5, n=7)], Cpu())
+        assert list(outcome.never_answered) == ["mm"]
+        assert [one.how for one in broken_operations(outcome, Cpu())] == [f"it raises RuntimeError: {text}"] * is_broken
+
+
+@pytest.mark.usefixtures("untimed")
+def test_an_operation_that_always_raises_makes_the_cell_partial():
+    found = trial(
+        "wrap(torch, 'mv', lambda f, a, b, **k: f(a, b, **k) if a.dtype == torch.float64 else 1 / 0)", env=WHOLE
+    )
+    assert (found.verdict.status, found.names("failed")) == ("partial", ["sweep[products-fp32]"]), found
+    assert "it raises ZeroDivisionError" in found.verdict.findings[0].cause
+
+
+def test_the_seed_is_published_and_never_taken_from_the_shell():
+    assert not private_variables({SWEEP_SEED: "2"}, ())
+    cell = Cell(Device("cpu", "cpu"), Stack("3.11", "2.13.0"), Settings())
+    assert SWEEP_SEED not in cell_variables({SWEEP_SEED: "7"}, cell, [], Log(Progress()))
 
 
 @pytest.mark.usefixtures("untimed")

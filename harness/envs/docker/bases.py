@@ -21,6 +21,7 @@ from harness.envs.docker.recipe import Recipe, checked_image_name, images_folder
 from harness.envs.installed import BUILD_VALUE, toolkit_of
 from harness.envs.on_host import run_logged
 from harness.envs.prerequisites import inventory_script, read_inventory
+from harness.envs.runners import unfit_for_default_image
 from harness.envs.uv import Platform
 from harness.envs.wheelhouse import Wheelhouse
 from harness.envs.wheels import resolve, takes_base_packages, with_hashes
@@ -115,7 +116,7 @@ def default_base(cell: Cell) -> str:
             f"This cell needs the {image} image that {vendor.label} makes for this card as its base.",
             "Name it in `base` or --base-image.",
         )
-    if "linux" not in vendor.systems and (error := vendor.cards.why_no_containers()):
+    if error := unfit_for_default_image(cell):
         raise error
     return vendor.image.name if vendor.image else f"python:{cell.stack.python}-slim-bookworm"
 

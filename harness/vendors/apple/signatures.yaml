@@ -18,11 +18,11 @@ logs:
   order: 274
   pattern: (?i)MPS backend is supported on MacOS|MPS not available because the current MacOS version
   cause: >-
-    macOS is older than this torch needs for MPS, whatever number the message gives. torch needs macOS 13 from 2.5 on,
-    and at least macOS 14 from 2.9 on. If `sw_vers` is new enough, an Intel Python under Rosetta or a sandbox hides the GPU.
+    macOS is older than this torch needs for MPS, whatever number the message gives. torch needs macOS 13 from 2.6 on,
+    14 from 2.9 on, and 15 from 2.15 on. If `sw_vers` is new enough, an Intel Python under Rosetta or a sandbox hides the GPU.
   fix: >-
     Upgrade macOS: `softwareupdate --list-full-installers` lists what this Mac can take. Or use an older torch:
-    `pip install "torch<2.9"` on macOS 13, `pip install "torch<2.5"` on macOS 12.3 or later.
+    `pip install "torch<2.15"` on macOS 14, `pip install "torch<2.9"` on macOS 13, `pip install "torch<2.6"` on macOS 12.3 or later.
   command: softwareupdate --list-full-installers
   source: https://github.com/pytorch/pytorch/pull/162921
   about: [torch]
@@ -102,7 +102,6 @@ logs:
   unless: 'MPS allocated: 0 bytes'
   cause: The share of the Mac's memory that MPS may use ran out.
   fix: Use a smaller batch, picture or model, or float16, and close other programs. PYTORCH_MPS_HIGH_WATERMARK_RATIO=0.0 lifts the limit, but can crash the Mac.
-  command: export PYTORCH_MPS_HIGH_WATERMARK_RATIO=0.0
   source: https://docs.pytorch.org/docs/stable/mps_environment_variables.html
   explains: [gpu-memory]
 - id: mps-virtual

@@ -17,7 +17,7 @@ integrated: [mtl, arl, lnl, ptl, nvls, xelp, gen9]
 also_called:
   - source: the code names in PyTorch's notes/get_start_xpu; the numbers of the GPUs in processors are recalled
     names:
-      Arc Lunar Lake: '(intel(\(r\))? )?(lunar lake|(arc(\(tm\))? )?(graphics )?1[34]0v( gpu)?( \(\d+gb\))?)'
+      Arc Lunar Lake: '(intel(\(r\))? )?(lunar lake|(arc(\(tm\))? )?(graphics )?1[34]0v( gpu)?( \(\d+gb\))?|core(\(tm\))? ultra [579] 2[2-8][68]v)'
       Arc Arrow Lake: '(intel(\(r\))? )?(arrow lake( h)?|(arc(\(tm\))? )?(graphics )?1[34]0t( gpu)?( \(\d+gb\))?)'
       Arc Meteor Lake: '(intel )?meteor lake( h)?'
       pvc: '(intel )?ponte vecchio'

@@ -10,12 +10,12 @@ from dataclasses import replace
 import pytest
 
 from ..backends import Backend
-from ..manifest import SWEEP_FAMILIES, SWEEP_SEED
+from ..manifest import SWEEP_FAMILIES, sweep_seed
 from ..plugins import RUNNING_CASE, Recorder
 from ..protocol import Job
 from ..sweep.cases import Case, program_of
 from ..sweep.drawing import PLANS, draw_cases, elements_of, large_cases
-from ..sweep.running import Outcome, shrink, sweep
+from ..sweep.running import Outcome, broken_operations, shrink, sweep
 
 LARGE_SECONDS = 3
 ROOM = 0.8  # of the free memory
@@ -23,11 +23,11 @@ MOST_NAMED = 6
 
 
 def seed() -> str:
-    return os.environ.get(SWEEP_SEED) or "0"
+    return sweep_seed(os.environ)
 
 
-def run(cases: Iterable[Case], backend: Backend, seconds: float, recorder: Recorder) -> Outcome:
-    """Run the cases, and fail the check if one is wrong."""
+def run(cases: Iterable[Case], backend: Backend, seconds: float, recorder: Recorder, is_needed: bool) -> Outcome:
+    """Run the cases, and fail the check if one is wrong or, in a precision that `is_needed`, an operation is broken."""
     with recorder.journal.path.with_name(RUNNING_CASE).open("w", encoding="utf-8") as file:
 
         def starting(script: str) -> None:
@@ -36,6 +36,8 @@ def run(cases: Iterable[Case], backend: Backend, seconds: float, recorder: Recor
             file.truncate()  # which also flushes it
 
         outcome = sweep(cases, backend, seconds, starting)
+        if is_needed and outcome.shows_enough and not outcome.wrong:
+            outcome.wrong += broken_operations(outcome, backend, starting)
         if outcome.wrong:
             first = shrink(outcome.wrong[0], backend, starting)
             recorder.script = program_of(first.case, backend).script(first.assertion)
@@ -61,7 +63,8 @@ def test_a_family_of_kernels(job: Job, backend: Backend, family: str, precision:
     if precision == "tf32" and family not in ("products", "attention", "convolution"):
         plan = replace(plan, rounds=1)  # these have no kernels of their own for it
     has_streams = on_gpu and hasattr(backend.api, "Stream") and hasattr(backend.api, "stream")
-    outcome = run(draw_cases(family, precision, plan, seed(), has_streams), backend, plan.seconds, recorder)
+    cases = draw_cases(family, precision, plan, seed(), has_streams)
+    outcome = run(cases, backend, plan.seconds, recorder, is_needed=precision in ("fp32", job.dtype))
     if not outcome.shows_enough:
         pytest.skip(f"the stack refused too many cases: {outcome.summary()}")
 
@@ -77,7 +80,7 @@ def test_large_tensors(backend: Backend, precision: str, recorder: Recorder) -> 
         pytest.skip(f"only {free / 1e9:.1f} GB of the device's memory are free")
     counts = Counter(elements_of(case).bit_length() - 1 for case in cases)
     sizes = ", ".join(f"{count} past 2^{power}" for power, count in sorted(counts.items(), reverse=True))
-    outcome = run(cases, backend, LARGE_SECONDS, recorder)
+    outcome = run(cases, backend, LARGE_SECONDS, recorder, is_needed=False)
     recorder.message = f"{outcome.summary()}. By their elements, the memory allowed {sizes}"
     if not outcome.shows_enough:
         pytest.skip(f"the stack refused too many cases: {outcome.summary()}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from ..backends import Backend, is_out_of_memory
+from ..backends import FALLBACK, Backend, is_out_of_memory
 from .bounds import expanded
 from .cases import Case, program_of
 from .drawing import SIZES
@@ -21,12 +22,21 @@ from .drawing import SIZES
 CLOSE = "torch.testing.assert_close({}, {}, rtol=0, atol={}, equal_nan=True)".format
 MOST_SHRINKS = 300
 SHRINK_SECONDS = 10
+PLAIN_SIZE = 8
 FEWEST_CASES = 8  # that a family runs, however slow they are
 LEAST_SHARE = 0.25  # of the cases that must run: a sweep that was refused the rest shows too little
+# How torch says that a device lacks an operation.
+NOT_OFFERED = r"(?i)not ?(currently |yet )?(implemented|available|support)|(un|n't )support|supported devices"
 
 
 class Refused(Exception):
     """The stack raised an error in place of an answer, and still works."""
+
+    def __init__(self, error: Exception) -> None:
+        lacks_memory = is_out_of_memory(error)
+        super().__init__("lack of memory" if lacks_memory else _error_line(error))
+        text = f"{type(error).__name__}: {error}"
+        self.is_a_fault = not (lacks_memory or re.search(NOT_OFFERED, text) or re.match(FALLBACK, text))
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,8 @@ class Outcome:
     right: int = 0
     wrong: list[Wrong] = field(default_factory=list)
     refusals: Counter[str] = field(default_factory=Counter)  # by reason
+    answered: set[str] = field(default_factory=set)  # the names of operations
+    refused: dict[str, Case] = field(default_factory=dict)  # a case of each, by name
     left_out: int = 0  # for lack of time
     closest: float = 0.0  # the largest error of a right answer, as a share of its bound
 
@@ -51,10 +63,16 @@ class Outcome:
     def shows_enough(self) -> bool:
         return self.right > 0 and self.right >= LEAST_SHARE * (self.right + sum(self.refusals.values()))
 
+    @property
+    def never_answered(self) -> dict[str, Case]:
+        return {name: case for name, case in self.refused.items() if name not in self.answered}
+
     def summary(self) -> str:
         words = [f"{self.right} cases were right"]
         if self.left_out:
             words.append(f"{self.left_out} more did not fit in the time")
+        if self.never_answered:
+            words.append(f"no case ran of {', '.join(self.never_answered)}")
         words += [f"{count} skipped for {reason}" for reason, count in self.refusals.most_common(5)]
         if rest := sum(count for _, count in self.refusals.most_common()[5:]):
             words.append(f"{rest} skipped for other reasons")
@@ -126,8 +144,7 @@ def run_case(case: Case, backend: Backend, starting: Callable[[str], object] = i
             backend.synchronize()
         except Exception:
             return Wrong(case, f"it left the device unusable: {_error_line(error)}", "", is_fatal=True)
-        reason = "lack of memory" if is_out_of_memory(error) else _error_line(error)
-        raise Refused(reason) from None
+        raise Refused(error) from None
     finally:
         names.clear()  # a comprehension's frame would keep gigabytes until the next collection
 
@@ -158,7 +175,9 @@ def sweep(
             verdict = run_case(case, backend, starting)
         except Refused as refusal:
             outcome.refusals[str(refusal)] += 1
+            outcome.refused[case.operation.name] = case
             continue
+        outcome.answered.add(case.operation.name)
         if isinstance(verdict, Wrong):
             outcome.wrong.append(verdict)
             if verdict.is_fatal:
@@ -167,6 +186,21 @@ def sweep(
             outcome.right += 1
             outcome.closest = max(outcome.closest, verdict)
     return outcome
+
+
+def broken_operations(outcome: Outcome, backend: Backend, starting: Callable[[str], object] = id) -> Iterator[Wrong]:
+    """Try the plainest case of each operation that never answered. An error is then a fault, unless torch lacks it."""
+    for case in outcome.never_answered.values():
+        operation = case.operation
+        options = {name: choices[0] for name, choices in operation.options.items()}
+        sizes = {**dict.fromkeys(operation.sizes, PLAIN_SIZE), **options}
+        plain = Case(operation, case.precision, sizes, dict.fromkeys(operation.operands, "plain"), case.seed)
+        try:
+            if isinstance(verdict := run_case(plain, backend, starting), Wrong):
+                yield verdict
+        except Refused as refusal:
+            if refusal.is_a_fault:
+                yield Wrong(plain, f"it raises {refusal}", "")
 
 
 def _simpler(case: Case) -> Iterator[Case]:
