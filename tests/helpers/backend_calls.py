@@ -19,6 +19,7 @@ def call_everything(backend):
         "autocast": ["fp16"],
         "backward_precision": ["fp16"],
         "convolution_bypass": [torch.ones(1)],
+        "most_keys": ["fp16"],
         "record": [list],
         "count_waits": [list],
     }
