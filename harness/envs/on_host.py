@@ -33,9 +33,10 @@ from harness.model.threads import on_stop
 from harness.vendors import VENDORS
 from harness.vendors.cards import refuse_closed_files, refuse_unusable
 from harness.vendors.wheels import any_vendors
+from harness.workload.manifest import SWEEP_SEED
 
 # These would change a cell's answer without showing in its result, so it does not inherit them from the shell.
-RESULT_VARIABLES = ("TORCH", "PYTORCH_", "TF_XLA", "TF_FORCE", "XLA_", "GPUMATRIX_SWEEP_SEED")
+RESULT_VARIABLES = ("TORCH", "PYTORCH_", "TF_XLA", "TF_FORCE", "XLA_", SWEEP_SEED)
 # These suit a process to its machine, so it inherits them. They change its speed, so its result records them.
 SPEED_VARIABLES = ("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "DNNL_", "ONEDNN_", "ATEN_", "MALLOC_")
 NOT_RUNNABLE = 126  # exit codes, as a shell has them

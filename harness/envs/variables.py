@@ -21,12 +21,13 @@ from harness.model.credentials import (
     without_words,
 )
 from harness.vendors import VENDORS
+from harness.workload.manifest import SWEEP_SEED
 
 MASKED = "HIDDEN-VALUE"
 # Variables that tune the frameworks and math libraries. Each vendor declares the prefixes of its own.
 TUNING = re.compile(
     r"(GLOO|GPU|(PY)?TORCH(INDUCTOR|DYNAMO)?|TRITON|ATEN|TF|XLA|JAX|G?OMP|KMP|MKL|OPENBLAS|DNNL|ONEDNN|MALLOC)_\w+"
-    r"|TOKENIZERS_PARALLELISM|PYTHONHASHSEED|GPUMATRIX_SWEEP_SEED"
+    rf"|TOKENIZERS_PARALLELISM|PYTHONHASHSEED|{SWEEP_SEED}"
 )
 # Anyone may make up a variable with such a prefix, so its name and its value must also identify nothing.
 NAMES_A_PLACE = re.compile(r"_(ID|PIN|HOST\w*|ADDR\w*|IP|PORT|SERVER|USER|\w*NAME|HCA)(_|$)")

@@ -9,6 +9,7 @@ from harness.envs.runners import RUNNERS
 from harness.model.answers import Change, Comparison, Gate
 from harness.model.result import EVIDENCE, PASSING, Benchmark, Rerun, Result
 from harness.results.card_state import clock_note
+from harness.results.current import skips_wrong_cases
 from harness.results.pairing import Traits, changes, group_by_id, most_alike, pair_ids
 from harness.results.speeds import Judgement, judge_memory, judge_speed, machine_allowances
 from harness.workload.manifest import checked_version, timed_version
@@ -279,6 +280,8 @@ def judge_status(base: Result, new: Result) -> tuple[Change, str]:
         return "unchanged", f"It is still {new.status}."
     if (base.status, new.status) == ("pass", "partial"):
         return "regressed", f"{now} {first_cause(new)}"
+    if skips_wrong_cases(new, base):
+        return "not-comparable", f"{now} Its sweep had another seed than the one that showed the fault."
     if base.status == "partial":
         return "improved", now
     return "not-comparable" if base.status == "fail" else "unchanged", now

@@ -190,10 +190,15 @@ def _replaces(new: Result, old: Result, apart: Sequence[str]) -> bool:
         return False
     if not _ran(old):
         return True
-    is_swept_wrong = any(check.feature == SWEPT and check.outcome == "failed" for check in old.checks)
-    if is_swept_wrong and old.status == "partial" and sweep_seed(new.settings.env) != sweep_seed(old.settings.env):
-        return False  # other cases do not take a wrong answer back
+    if skips_wrong_cases(new, old):
+        return False
     return new.status != "built" and (new.profile, new.weights) == (old.profile, old.weights)
+
+
+def skips_wrong_cases(new: Result, old: Result) -> bool:
+    """Tell whether the sweep found `old` wrong, and `new` had another seed, so that it cannot take that back."""
+    is_swept_wrong = any(check.feature == SWEPT and check.outcome == "failed" for check in old.checks)
+    return is_swept_wrong and old.status == "partial" and sweep_seed(new.settings.env) != sweep_seed(old.settings.env)
 
 
 def _ran(result: Result) -> bool:

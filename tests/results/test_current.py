@@ -16,6 +16,7 @@ from support import COMMAND, QUICK_CPU, environment, gpumatrix, invented, write
 import harness
 from harness.model.progress import Progress
 from harness.model.result import Check, Run
+from harness.results.comparison import judge_status
 from harness.results.current import current, latest_results
 from harness.results.store import UNREAD, Stored, load_all, recording
 from harness.workload.manifest import SWEEP_SEED, SWEPT
@@ -287,6 +288,9 @@ def test_only_its_own_seed_takes_a_wrong_answer_of_the_sweep_back(seed, left):
         return result.model_copy(update={"settings": settings})
 
     wrong = Check(name="sweep[products-fp32]", outcome="failed", feature=SWEPT)
-    record(with_seed(at("partial", -2, checks=[wrong]), "2"), with_seed(at("pass", -1), seed))
+    old = with_seed(at("partial", -2, checks=[wrong]), "2")
+    new = with_seed(at("pass", -1), seed)
+    assert judge_status(old, new)[0] == ("improved" if seed else "not-comparable")
+    record(old, new)
     assert statuses()[0] == left
     assert [cell["status"] for cell in table()] == left[:1]
