@@ -39,7 +39,7 @@ def explain(log: str, *, device: str | None = None, driver: str | None = None, o
 def _device(name: str, cards: list[Card]) -> Device | None:
     try:
         entries = load_flags(Options(device=[name])).device
-        return next((found for entry in entries for found in resolve_device(entry, "--device", [], cards, None)), None)
+        return next((found for entry in entries for found in resolve_device(entry, "--device", {}, cards, None)), None)
     except InputError:
         return None
 

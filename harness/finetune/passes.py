@@ -10,10 +10,11 @@ from pathlib import Path
 from harness.envs.local_wheels import changed_wheels
 from harness.envs.runner import Environment
 from harness.envs.runners import APPTAINER, Runners, runner_choices
-from harness.matrix.axes import AUTO, has_version, joined
+from harness.matrix.axes import AUTO, joined
 from harness.matrix.expand import TorchChooser
 from harness.matrix.labels import labelled_toolkits
 from harness.matrix.load import parse_flags
+from harness.matrix.matching import has_version
 from harness.matrix.schema import Flags
 from harness.model.card import Card
 from harness.model.cell import FROM_BASE, NO_TORCH, PLUS, Cell, Device, Settings, Stack

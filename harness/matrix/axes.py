@@ -1,13 +1,11 @@
-"""What the names and versions in a matrix mean: the devices and stacks they make, and the cells they pick."""
+"""What the names and versions in a matrix mean: the devices and stacks that they make."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date, timedelta
 from itertools import product
-from typing import Any
 
-from harness.matrix.schema import CardEntry, DeviceEntry, Match
+from harness.matrix.schema import CardEntry, DeviceEntry
 from harness.matrix.values import in_words
 from harness.model.card import Card
 from harness.model.cell import (
@@ -16,7 +14,6 @@ from harness.model.cell import (
     FROM_BASE,
     NO_TORCH,
     PLUS,
-    Cell,
     Device,
     Stack,
     Toolkit,
@@ -24,10 +21,9 @@ from harness.model.cell import (
     slug,
 )
 from harness.model.errors import InputError
-from harness.model.versions import age, covers, first_parts, line_of, parts, selects
-from harness.vendors import AXES, VENDOR_OF, axis_of, extra_axes, gpu_vendors, stack_of
+from harness.model.versions import age, first_parts, line_of, parts, selects
+from harness.vendors import AXES, VENDOR_OF, axis_of, extra_axes, gpu_vendors
 from harness.vendors.card_names import (
-    architecture_of,
     canonical_name,
     misspelt,
     models_of,
@@ -36,17 +32,14 @@ from harness.vendors.card_names import (
     vendor_of,
 )
 from harness.vendors.torch_builds import (
-    has_label,
     is_too_old,
     newest_torch,
     pythons_of,
     resolve_toolkit,
     resolve_torch,
-    split_label,
 )
 
 AUTO = "auto"
-VARIED = "vary "  # before a package's name among an entry's keys, since a package may be called `mode`
 DEFAULT_PYTHON = "3.11"  # the one version that every supported torch has wheels for
 
 # Devices
@@ -56,7 +49,7 @@ def is_auto(entry: DeviceEntry) -> bool:
     return entry.name.strip().lower() == AUTO
 
 
-def _names_a_kind(name: str) -> bool:
+def names_a_kind(name: str) -> bool:
     """Tell whether a name is `gpu`, a vendor or a toolkit, which people write when they mean `auto`."""
     name = name.lower()
     return name == "gpu" or any(name in (vendor.name, vendor.toolkit) for vendor in gpu_vendors())
@@ -67,17 +60,22 @@ def joined(names: Iterable[str]) -> str:
     return PLUS.join(sorted(map(canonical_name, names)))
 
 
+def name_key(name: str) -> str:
+    """Return a text that is the same for every spelling of a card's name."""
+    return slug(canonical_name(name))
+
+
 def same_name(first: str, second: str) -> bool:
-    return slug(canonical_name(first)) == slug(canonical_name(second))
+    return name_key(first) == name_key(second)
 
 
 def resolve_device(
-    entry: DeviceEntry, place: str, described: list[CardEntry], host: list[Card], assumed: VendorName | None
+    entry: DeviceEntry, place: str, described: Mapping[str, CardEntry], host: list[Card], assumed: VendorName | None
 ) -> list[Device]:
     """Return the devices that an entry stands for: one, or for `auto` each kind of discrete GPU on the host.
 
-    `place` starts each error's message, and `described` is the matrix's `cards`. A card that neither they, the host
-    nor the catalog know gets the vendor `assumed`: that of the only toolkit named beside it.
+    `place` starts each error's message, and `described` is the matrix's `cards`, by `name_key`. A card that neither
+    they, the host nor the catalog know gets the vendor `assumed`: that of the only toolkit named beside it.
     """
     name = entry.name.strip()
     if PLUS in name:
@@ -94,9 +92,9 @@ def resolve_device(
             Device(card, vendor, entry.count, entry.driver, price=entry.price, nodes=entry.nodes)
             for card, vendor in gpus.items()
         ]
-    if _names_a_kind(name):
+    if names_a_kind(name):
         raise InputError(f"{place}: `{name}` is not a device's name.", "Write `auto` for every GPU on this host.")
-    description = next((card for card in described if same_name(card.name, name)), None)
+    description = described.get(name_key(name))
     vendor = _vendor_of_card(name, place, description, host, assumed)
     architecture = description.architecture if description else None
     return [
@@ -230,95 +228,3 @@ def _nights(first: str, last: str) -> Iterator[str]:
     start = date.fromisoformat(day)
     for days in range((date.fromisoformat(last.partition(".dev")[2]) - start).days):
         yield f"{release}.dev{start + timedelta(days):%Y%m%d}"
-
-
-# Matching
-
-
-def has_version(versions: Mapping[str, str], name: str, wanted: str) -> bool:
-    """Tell whether a stack's versions, such as a result's `declared`, have the one that is wanted on an axis."""
-    label = None
-    if name == "torch":
-        wanted, label = split_label(wanted)
-    return axis_of(name).matches(wanted, versions.get(name)) and (not label or has_label(stack_of(versions), label))
-
-
-class Matcher:
-    """Finds the entries of `exclude`, or the `match`es of `overrides`, that a cell fits.
-
-    A cell fits an entry if it fits each of the entry's keys. A matrix may have thousands of both, but its cells repeat
-    few values. So the entries that allow a value are worked out once, as a set of indexes, and a cell's are the
-    intersection of those sets.
-    """
-
-    def __init__(self, entries: Sequence[Match], host: Sequence[Card]) -> None:
-        self._host = host
-        self._all = frozenset(range(len(entries)))
-        self._naming: dict[str, dict[Any, set[int]]] = defaultdict(lambda: defaultdict(set))  # by key, then by value
-        for index, entry in enumerate(entries):
-            wanted = {key: getattr(entry, key) for key in entry.model_fields_set - {"vary"}}
-            for key, values in (wanted | {VARIED + name: versions for name, versions in entry.vary.items()}).items():
-                for value in values:
-                    self._naming[key][value].add(index)
-        self._without = {key: self._all.difference(*by_value.values()) for key, by_value in self._naming.items()}
-        self._known: dict[tuple[str, object], frozenset[int]] = {}
-
-    def matches(self, cell: Cell, undecided: Collection[str] = (), surely: bool = False) -> list[int]:
-        """Return the indexes of the entries that the cell fits, in order.
-
-        The cell's values for the `undecided` keys depend on the host. An entry that names one counts if the cell may
-        fit it, but not when `surely` is set.
-        """
-        device = cell.device
-        values: dict[str, object] = dict(cell.stack.versions)
-        values |= {"device": device, "count": device.count, "nodes": device.nodes, "driver": device.driver}
-        values |= {VARIED + name: version for name, version in cell.stack.extras}
-        values["mode"] = cell.mode
-        # A label in `torch` is held against the toolkit too.
-        toolkit_version = None if cell.stack.toolkit in undecided else cell.stack.toolkit_version
-        values["torch"] = (cell.stack.torch, cell.stack.toolkit, toolkit_version, surely)
-        allowed = []
-        for key in self._naming:
-            if key not in undecided:
-                allowed.append(self._allowing(key, values.get(key)))
-            elif surely:
-                allowed.append(self._without[key])
-            elif key == "device":  # the card is undecided, but its vendor is not
-                allowed.append(self._allowing(key, device.vendor))
-        return sorted(frozenset.intersection(*sorted(allowed, key=len)) if allowed else self._all)
-
-    def _allowing(self, key: str, value: object) -> frozenset[int]:
-        if (key, value) not in self._known:
-            fitting = [indexes for wanted, indexes in self._naming[key].items() if self._fits(key, wanted, value)]
-            self._known[key, value] = self._without[key].union(*fitting)
-        return self._known[key, value]
-
-    def _fits(self, key: str, wanted: Any, value: Any) -> bool:
-        if key == "torch":
-            torch, toolkit, version, surely = value
-            label = split_label(wanted)[1]
-            if version is None:  # the host decides it
-                version = label.version if label and not surely else ""
-            return has_version({"torch": torch, toolkit: version}, key, wanted)
-        if key in AXES or key.startswith(VARIED):
-            return axis_of(key.removeprefix(VARIED)).matches(wanted, value)
-        if key == "driver":
-            return value is not None and covers(wanted, value)
-        if key == "device":
-            return self._names_device(wanted, value) if isinstance(value, Device) else _may_name_card_of(wanted, value)
-        return bool(wanted == value)
-
-    def _names_device(self, name: str, device: Device) -> bool:
-        # Unlike cards match only as a whole list, since a setting that is meant for one can break the other.
-        if device.members or PLUS in name:
-            return same_name(joined(name.split(PLUS)), device.name)
-        if name.lower() == AUTO:
-            is_here = any(card.vendor != "cpu" and same_name(card.name, device.name) for card in self._host)
-            return is_here or device.name == ANY_DEVICE
-        return names_card(name, device.name, device.architecture or architecture_of(device.name))
-
-
-def _may_name_card_of(name: str, vendor: VendorName) -> bool:
-    """Tell whether the name could stand for one card of that vendor, which the catalog need not know."""
-    is_a_card = PLUS not in name and name.lower() != "cpu" and not _names_a_kind(name) and not other_maker(name)
-    return is_a_card and vendor_of(name) in (None, vendor)

@@ -10,13 +10,23 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from harness.matrix.axes import AUTO, Matcher, is_auto, resolve_device, stacks_for
+from harness.matrix.axes import AUTO, is_auto, name_key, resolve_device, stacks_for
 from harness.matrix.labels import labelled_toolkits, refuse_contradiction, torches_of, without_labels
 from harness.matrix.layers import apply_layers
 from harness.matrix.load import LoadedMatrix, Location
+from harness.matrix.matching import Matcher
 from harness.matrix.packaged_torch import held_to_pins, within_pins
 from harness.matrix.paths import project_at, target_at
-from harness.matrix.schema import AllSettings, Axes, DeviceEntry, Include, Layer, RuntimeLayer, named_toolkits
+from harness.matrix.schema import (
+    AllSettings,
+    Axes,
+    CardEntry,
+    DeviceEntry,
+    Include,
+    Layer,
+    RuntimeLayer,
+    named_toolkits,
+)
 from harness.model.card import Card, this_system
 from harness.model.cell import ANY_DEVICE, FROM_BASE, Cell, Device, Settings, Stack, Toolkit, Unmade, VendorName
 from harness.model.errors import InputError
@@ -293,11 +303,15 @@ class Expansion:
         """Return the devices that an entry stands for. `toolkits` are those that are named beside it."""
         beside = toolkits or self._with_labelled([], include)
         assumed = VENDOR_OF[beside[0]].name if len(beside) == 1 else None
-        devices = resolve_device(entry, place, self.request.matrix.cards, self.host, assumed)
+        devices = resolve_device(entry, place, self._described, self.host, assumed)
         if self.for_any_host and is_auto(entry):
             for toolkit in toolkits or self._with_labelled(named_toolkits(self.request.matrix), include):
                 devices.append(Device(ANY_DEVICE, VENDOR_OF[toolkit].name))
         return self._on_each_driver(devices)
+
+    @cached_property
+    def _described(self) -> dict[str, CardEntry]:
+        return {name_key(card.name): card for card in reversed(self.request.matrix.cards)}  # the first one wins
 
     def _place_of_device(self, index: int) -> str:
         return "--device" if self.request.flags.device else self.request.document.place(("devices", index))

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from harness.matrix.axes import Matcher, is_auto
+from harness.matrix.axes import is_auto
 from harness.matrix.expand import Expansion, device_entries_of
+from harness.matrix.matching import Matcher
 from harness.matrix.schema import DeviceEntry, Flags, named_toolkits
 from harness.model.card import Card
 from harness.model.cell import ANY_DEVICE, Cell
