@@ -36,6 +36,8 @@ def main() -> None:
         outcome = running.sweep(drawn, backend)
         figures = f"closest {outcome.closest:.2f} of its bound; {time.process_time() - start:.1f} CPU seconds"
         print(f"torch {torch.__version__}, seed {seed}: {len(outcome.wrong)} wrong; {outcome.summary()}; {figures}")
+        for broken in running.broken_operations(outcome, backend):
+            print(f"{broken.case.describe()} in {broken.case.precision}: {broken.how}")
         for wrong in {one.case.operation.name: one for one in outcome.wrong}.values():
             small = running.shrink(wrong, backend)
             print(f"{small.case.describe()} in {small.case.precision}: {small.how}")

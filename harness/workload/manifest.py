@@ -14,7 +14,7 @@ from itertools import permutations, product
 
 # tests/workload/test_versions.py fails when one of these should have been raised.
 TIMED = 2  # of the work that the benchmarks time: speeds compare only within one version
-CHECKED = 4  # of the checks that a pass needs, and their tolerances
+CHECKED = 5  # of the checks that a pass needs, and their tolerances
 WORKLOAD = f"timed-{TIMED}.checked-{CHECKED}"  # as a result stores them
 # The first release stored a hash of the workload's files instead.
 RELEASED_HASHES = {"50169a49ab06989a": "timed-1.checked-1"}

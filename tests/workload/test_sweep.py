@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -90,6 +91,19 @@ def test_an_output_that_is_never_written_is_wrong():
         outcome = sweep(cases, Cpu())
     assert len(outcome.wrong) == len(cases)
     assert any("such as nan" in one.how for one in outcome.wrong)  # malloc hands out other memory too
+
+
+@pytest.mark.parametrize(("part", "name"), [("values", "sort"), ("indices", "the order of sort")])
+def test_each_half_of_the_samplers_sort_is_checked(part, name):
+    def backwards(f, x, dim):
+        right = f(x, dim)
+        return SimpleNamespace(
+            **{"values": right.values, "indices": right.indices, part: getattr(right, part).flip(dim)}
+        )
+
+    with on_the_device(fault("sort", backwards)):
+        outcome = sweep(draw_cases("reductions", "fp32", PLANS["standard", False], "0", has_streams=False), Cpu())
+    assert {one.case.operation.name for one in outcome.wrong} == {name}
 
 
 def test_a_write_beside_the_view_is_wrong():

@@ -35,7 +35,13 @@ from harness.workload.training import Trainer
 # When a test below fails, raise the version in harness/workload/manifest.py and add a row. Change a row only when a new
 # torch in the tests' own environment gives other operators for the same code.
 TIMED_FINGERPRINTS = {1: "ca5591029301e392", 2: "898f8c9563aedb44"}
-CHECKED_FINGERPRINTS = {1: "2423a95b9cb6d173", 2: "6d0dffa8938b0aa6", 3: "95259c635213e700", 4: "217b231066905a92"}
+CHECKED_FINGERPRINTS = {
+    1: "2423a95b9cb6d173",
+    2: "6d0dffa8938b0aa6",
+    3: "95259c635213e700",
+    4: "217b231066905a92",
+    5: "cacd3769ad7f426b",
+}
 
 
 class Operators(TorchDispatchMode):

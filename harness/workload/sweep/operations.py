@@ -236,6 +236,7 @@ def _reductions() -> list[Operation]:
     total = along("sum", "torch.sum(x, {dim})", exact)
     cumsum = along("cumsum", "torch.cumsum(x, {dim})", exact)
     largest = "x.amax({dim}, True)"
+    ordered = "x.sort({dim}).values"
     root = "x.square().sum({dim}).sqrt()"
     return [
         *(total, into(total, "*(z, m, n)[:dim], *(z, m, n)[dim + 1 :]"), cumsum, into(cumsum, "z, m, n")),
@@ -259,6 +260,9 @@ def _reductions() -> list[Operation]:
             "x.sort(descending=True).values[:5]",
             writes="out",
         ),
+        along("sort", ordered, any_size),
+        # Gathered on the host, so that a fault of the device's gather is not blamed on sort.
+        along("the order of sort", "x.cpu().gather({dim}, x.sort({dim}).indices.cpu())", any_size, ordered),
     ]
 
 
