@@ -74,7 +74,7 @@ class Suggestion:
                 sentences.append(f"That is without `{axis}`.")
         floor = rules.lowest_driver(replace(asked, stack=stack))
         if floor and asked.vendor != "cpu" and is_below(asked.driver or "0", floor):
-            sentences.append(f"It needs driver {floor} or later.")
+            sentences.append(f"It needs {rules.driver_name} {floor} or later.")
         if self.index:
             sentences.append(rules.own_index_note)
         if self.index and asked.system == "windows":

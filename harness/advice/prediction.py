@@ -213,6 +213,7 @@ class Predictor:
             env=tuple(sorted(item for item in settings.env.items() if item[0] in variables)),
             has_own_libraries=bool(settings.base or settings.setup or "LD_LIBRARY_PATH" in settings.env),
             is_installed=cell.stack == self.installed or bool(settings.target),
+            has_several_cards=device.count > 1,
         )
         grounds = _by_severity((*hardware.reasons, *reasons_for(config)))
         if cell.may_keep_base_torch and own_toolkit in ("cpu", cell.stack.toolkit):

@@ -40,6 +40,7 @@ class Config:
     env: tuple[tuple[str, str], ...] = ()  # only the variables in `Rules.variables`
     has_own_libraries: bool = False  # it has a `base`, `setup` or library path, which may bring anything
     is_installed: bool = False  # the stack is this interpreter's, and may be anyone's build
+    has_several_cards: bool = False  # on one machine
 
     @property
     def is_official(self) -> bool:
@@ -116,6 +117,7 @@ class Rules:
 
     variables: tuple[str, ...] = ()  # those of a cell's `env` that the rules read
     judges_driver = False  # they check the driver, so a cell that names only a driver gets an answer
+    driver_name = "driver"  # as it stands before a version in a sentence
 
     def reasons(self, config: Config) -> Iterable[Reason]:
         """Yield what speaks for and against the stack, made with `fine`, `unknown` and `against`."""
@@ -191,7 +193,7 @@ def is_vendors_index(index: str) -> bool:
 @lru_cache(maxsize=50_000)
 def reasons_for(config: Config) -> tuple[Reason, ...]:
     """Apply the general rules and the toolkit's own, and return their reasons, the most severe first."""
-    found = [wrong] if (wrong := _wrong_system(config) or _wrong_vendor(config)) else list(_with_right_vendor(config))
+    found = [wrong] if (wrong := _wrong_vendor(config) or _wrong_system(config)) else list(_with_right_vendor(config))
     if config.is_installed:  # it may be anyone's build, and trying it costs no download
         found = [replace(reason, severity=min(reason.severity, Severity.DOUBTFUL)) for reason in found]
     return tuple(sorted(dict.fromkeys(found), key=lambda reason: -reason.severity))

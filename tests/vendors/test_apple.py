@@ -99,7 +99,8 @@ def test_each_way_to_write_a_chip_gives_one_name_and_no_chip_stands_for_another(
     [
         ("", {}, "compatible", "needs macOS"),
         ("", {"os": "linux"}, "incompatible", "no MPS on Linux"),
-        ("", {"cuda": ["12.8"]}, "incompatible", "CUDA"),
+        ("", {"cuda": ["12.8"]}, "incompatible", "Apple cards need MPS"),
+        ("", {"cuda": ["12.8"], "torch": ["2.8"]}, "incompatible", "It needs macOS 13 or later"),
         ("torch: 2.15", {"driver": ["14.7"]}, "incompatible", "macOS 15"),
         ("torch: 2.5\npython: 3.13", {}, "incompatible", "no build for Python 3.13"),
         ("torch: 2.3", {}, "unknown", "may lack a kernel"),
@@ -112,6 +113,14 @@ def test_any_host_predicts_a_mac(matrix, flags, prediction, why):
     write("matrix.yaml", f"devices: M2\n{matrix}")
     (cell,) = planned(device=["M2"], **flags).values()
     assert cell.prediction == prediction and why in " ".join(cell.reasons)
+    assert "Use Linux" not in " ".join(cell.reasons)
+
+
+@pytest.mark.parametrize("device", ["M2 + M2", "M1 + M2", "{name: M2, count: 2}"])
+def test_no_mac_has_two_gpus(device):
+    write("matrix.yaml", f"devices: [{device}]")
+    (cell,) = planned().values()
+    assert cell.prediction == "incompatible" and "one GPU" in cell.reasons[0]
 
 
 @pytest.mark.parametrize("command", [harness.run, harness.build])

@@ -13,6 +13,7 @@ FALLBACK = "PYTORCH_ENABLE_MPS_FALLBACK"
 class MpsRules(Rules):
     variables = (FALLBACK,)
     judges_driver = True
+    driver_name = "macOS"
 
     def reasons(self, config: Config) -> Iterator[Reason]:
         facts = read_data("mps.yaml", "apple")
@@ -22,6 +23,8 @@ class MpsRules(Rules):
             yield against(f"The checks need torch {facts['usable_from']} or later for MPS.", source)
         if config.vendor == "cpu" or torch == NO_TORCH:
             return
+        if config.has_several_cards:
+            yield against("MPS drives one GPU on a Mac.", Source("torch/mps/__init__.py"), fix="Name one chip, once.")
         if () < parts(torch) < parts(facts["read_from"]):
             yield unknown(f"Before torch {facts['read_from']}, MPS may lack a kernel that the checks need.", source)
         if config.variable(FALLBACK) not in (None, "0"):
