@@ -53,7 +53,7 @@ def next_step(cell: Cell, prediction: CellPrediction, asked: Asked) -> Step:
     if asked.image and prediction.prediction != "incompatible":
         return Step("To test the image", command_line("check", [("", asked.image), *_device(cell.device)]))
     if (prediction.is_bad or is_too_old(stack.torch)) and (suggestion := prediction.suggestion):
-        return _nearest_step(cell, suggestion, asked)
+        return _nearest_step(cell, prediction, suggestion, asked)
 
     flags = [*asked.flags, *(_stack_flags(cell) if asked.names_stacks else ())]
     models = models_of(cell.device.name)
@@ -72,14 +72,15 @@ def next_step(cell: Cell, prediction: CellPrediction, asked: Asked) -> Step:
     return Step(TEST_IT, command_line("run", flags), install)
 
 
-def _nearest_step(cell: Cell, suggestion: Suggestion, asked: Asked) -> Step:
+def _nearest_step(cell: Cell, prediction: CellPrediction, suggestion: Suggestion, asked: Asked) -> Step:
     kept = [flag for flag in asked.flags if flag[0] in ("-f", "--os", "--runner") and flag[1] != "current"]
     stack = suggestion.stack
     # Flags cannot name an index or a workaround. Given no version of the toolkit, `run` chooses them itself.
     has_settings = bool(suggestion.index or suggestion.workaround)
     drops_an_axis = cell.stack.versions.keys() - stack.versions.keys()
     pins_torch = any(re.match(r"(?i)torch\b(?!-)", one) for one in cell.settings.packages)
-    is_overruled = has_settings or drops_an_axis or pins_torch or cell.settings.index or cell.device.architecture
+    drops_a_setting = pins_torch or cell.settings.index or prediction.config.env  # the search leaves these out
+    is_overruled = has_settings or drops_an_axis or drops_a_setting or cell.device.architecture
     if asked.has_matrix and is_overruled and cell.device.name != ANY_DEVICE:
         flags = [("-f", SAVED_MATRIX), *(flag for flag in kept if flag[0] != "-f")]
         purpose = f"To test the nearest stack, with its matrix saved as {SAVED_MATRIX}"

@@ -90,7 +90,12 @@ class CellPrediction:
     @property
     def matrix(self) -> str | None:
         """Return the suggestion as the text of a matrix."""
-        return matrix_for(self.device, self.suggestion) if self.suggestion and self.device.name != ANY_DEVICE else None
+        if not self.suggestion or self.device.name == ANY_DEVICE:
+            return None
+        stack = self.suggestion.stack
+        floor = rules_of(stack.toolkit).lowest_driver(replace(self.config, stack=stack))
+        is_too_old = floor and self.device.driver and is_below(self.device.driver, floor)  # the fix says to update it
+        return matrix_for(replace(self.device, driver=None) if is_too_old else self.device, self.suggestion)
 
     @property
     def fix(self) -> str:

@@ -13,11 +13,11 @@ from harness.matrix.load import Document, LoadedMatrix
 from harness.matrix.lock import lock_path, missing_from_lock
 from harness.matrix.schema import Flags, Matrix, PlannedCell, named_toolkits
 from harness.model.card import Card, this_system
-from harness.model.cell import Cell
-from harness.model.errors import InputError
+from harness.model.cell import Cell, System
+from harness.model.errors import HostError, InputError
 from harness.model.progress import Progress
 from harness.running.plan import Plan, expand, plan_cells
-from harness.vendors import AXES, VENDOR_OF, varied_in
+from harness.vendors import AXES, VENDOR_OF, VENDORS, varied_in
 from harness.vendors.torch_builds import OLDEST_CHECKED, is_too_old
 
 OPEN_TORCH = "No torch is named, so `run` takes the newest whose CPU build this host can fetch, which may be another."
@@ -44,13 +44,22 @@ def plan(options: Options, *, progress: Progress | None = None) -> list[PlannedC
 def _under_runner(runner: str, cell: Cell, prediction: CellPrediction, asked: Asked) -> PlannedCell:
     """Return the planned cell, ruled out if the runner that was named cannot hold a stack that would work."""
     is_contained = all(entry.is_contained for entry in candidates(runner).values())
-    error = unfit_for_default_image(cell) if is_contained and prediction.prediction != "incompatible" else None
+    may_work = prediction.prediction != "incompatible"
+    error = _why_not_in_a_container(cell, prediction.config.system) if is_contained and may_work else None
     if not error:
         return _planned_cell(cell, prediction, asked)
     flags = [*(flag for flag in asked.flags if flag[0] != "--runner"), ("--runner", default_runner(has_images=False))]
     why = [f"{error.cause} {error.fix}"]
     planned = _planned_cell(cell, prediction, asked._replace(flags=flags))
-    return planned.model_copy(update={"prediction": "incompatible", "reasons": why, "causes": why})
+    reasons = [*why, prediction.fix] if prediction.matrix else why  # the fix introduces that matrix
+    return planned.model_copy(update={"prediction": "incompatible", "reasons": reasons, "causes": why})
+
+
+def _why_not_in_a_container(cell: Cell, system: System) -> HostError | None:
+    vendor = VENDORS[cell.device.vendor]
+    if system == "windows" and vendor.cards.wsl_needs_venv:
+        return HostError(f"Under Windows, no container gets {vendor.label}'s cards.", "Use --runner venv.")
+    return unfit_for_default_image(cell)
 
 
 def _plan_stack_file(file: Path, options: Options, progress: Progress) -> list[PlannedCell]:

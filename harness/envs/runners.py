@@ -91,7 +91,8 @@ def _needs_an_image(cell: Cell) -> bool:
 
 def unfit_for_default_image(cell: Cell) -> HostError | None:
     """Return why no host could run the cell on its vendor's own base image, if it names no other."""
-    from harness.vendors.torch_builds import pythons_of  # `--help` loads this module
+    from harness.model.cell import FROM_BASE  # `--help` loads this module
+    from harness.vendors.torch_builds import pythons_of
 
     vendor = VENDOR_OF[cell.stack.toolkit]
     if "linux" not in vendor.systems:
@@ -100,6 +101,9 @@ def unfit_for_default_image(cell: Cell) -> HostError | None:
     if image and image.python not in (pythons_of(cell.stack.torch) or [image.python]):
         cause = f"The base image {image.name} has Python {image.python}, too new for torch {cell.stack.torch}."
         return HostError(cause, "Use --runner venv, a newer torch, or a --base-image with another Python.")
+    if image and not cell.python_is_default and cell.stack.python not in (image.python, FROM_BASE):
+        cause = f"The base image {image.name} has Python {image.python}, not {cell.stack.python}."
+        return HostError(cause, f"Use --runner venv, --python {image.python}, or a --base-image with that Python.")
     return None
 
 

@@ -102,6 +102,7 @@ def test_each_way_to_write_a_chip_gives_one_name_and_no_chip_stands_for_another(
         ("", {"cuda": ["12.8"]}, "incompatible", "Apple cards need MPS"),
         ("", {"cuda": ["12.8"], "torch": ["2.8"]}, "incompatible", "It needs macOS 13 or later"),
         ("torch: 2.15", {"driver": ["14.7"]}, "incompatible", "macOS 15"),
+        ("", {"driver": ["12.2"]}, "incompatible", "no torch has MPS before 12.3"),
         ("torch: 2.5\npython: 3.13", {}, "incompatible", "no build for Python 3.13"),
         ("torch: 2.3", {}, "unknown", "may lack a kernel"),
         ("dtype: tf32", {}, "incompatible", "no tf32"),
@@ -114,6 +115,22 @@ def test_any_host_predicts_a_mac(matrix, flags, prediction, why):
     (cell,) = planned(device=["M2"], **flags).values()
     assert cell.prediction == prediction and why in " ".join(cell.reasons)
     assert "Use Linux" not in " ".join(cell.reasons)
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        "devices: [{name: M1, driver: 11}]\ntorch: 2.4",
+        "devices: [{name: H100, driver: 470}]\ntorch: 2.8",
+        "devices: M2\ntorch: 2.13\nenv: {PYTORCH_ENABLE_MPS_FALLBACK: 1}",
+    ],
+)
+def test_the_suggested_matrix_and_command_leave_out_what_was_wrong(matrix):
+    write("matrix.yaml", matrix)
+    (cell,) = planned().values()
+    assert cell.prediction == "incompatible" and ("nearest.yaml" in cell.command) == ("env" in matrix)
+    write("matrix.yaml", cell.suggested_matrix)
+    assert [one.prediction for one in planned().values()] == ["compatible"]
 
 
 @pytest.mark.parametrize("device", ["M2 + M2", "M1 + M2", "{name: M2, count: 2}"])

@@ -216,3 +216,16 @@ def test_explain_holds_the_pastes_torch_against_its_card():
     assert "whl/xpu" in finding.command
     assert harness.explain(paste.format("xpu", "B580")).findings == []
     assert harness.explain(paste.format("cpu", "140V")).findings == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "why"), [({"os": "windows"}, "no container gets"), ({"python": ["3.11"]}, "has Python 3.14, not 3.11")]
+)
+def test_plan_rules_out_a_container_that_cannot_have_the_card_or_the_python(flags, why):
+    def planned(runner, **more):
+        (cell,) = harness.plan(harness.Options(device=["B580"], torch=["2.13"], runner=runner, **more))
+        return cell
+
+    refused = planned("docker", **flags)
+    assert refused.prediction == "incompatible" and why in refused.reasons[0] and "--runner venv" in refused.command
+    assert planned("venv", **flags).prediction == planned("docker").prediction == "compatible"

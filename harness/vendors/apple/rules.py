@@ -33,9 +33,11 @@ class MpsRules(Rules):
         if floor := self.lowest_driver(config):
             text = f"torch {torch} needs macOS {floor} or later for MPS"
             if config.driver and is_below(config.driver, floor):
-                yield against(
-                    f"{text}, and this is {config.driver}.", source, fix="Update macOS, or use an older torch."
-                )
+                oldest = min(facts["oldest_macos"].values(), key=parts)
+                fix = "Update macOS, or use an older torch."
+                if is_below(config.driver, oldest):
+                    fix = f"Update macOS, since no torch has MPS before {oldest}."
+                yield against(f"{text}, and this is {config.driver}.", source, fix=fix)
             else:
                 yield fine(f"{text}.", source)
         yield from _settings(config)
