@@ -131,7 +131,7 @@ def _as_one_device(entry: DeviceEntry, place: str, members: list[Device]) -> Dev
         raise InputError(f"{place}: `count` is {entry.count}, but {len(members)} cards are listed.", "Leave it out.")
     if len({member.vendor for member in members}) > 1:
         cause = f"{place}: `{entry.name}` mixes vendors, and a build of torch drives only one vendor's cards."
-        raise InputError(cause, "For a cell on each device, list them without the inner brackets.")
+        raise InputError(cause, "For a cell on each, make each an entry of `devices`, or repeat --device.")
     device = replace(members[0], count=len(members), driver=entry.driver, price=entry.price, nodes=entry.nodes)
     if len(set(members)) == 1:
         return device

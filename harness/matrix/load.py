@@ -277,7 +277,9 @@ def _check_modes(matrix: Matrix, document: Document) -> None:
     for key, entries in sections.items():
         for index, entry in enumerate(entries):
             if unknown := [mode for mode in entry.mode if mode not in matrix.modes]:
-                raise document.error((key, index), f"there is no mode `{unknown[0]}`.", "Add it under `modes`.")
+                close = difflib.get_close_matches(unknown[0], matrix.modes, n=1)
+                fix = f"Did you mean {close[0]}?" if close else "Add it under `modes`."
+                raise document.error((key, index), f"there is no mode `{unknown[0]}`.", fix)
 
 
 def _check_packages(matrix: Matrix, document: Document, folder: Path) -> None:

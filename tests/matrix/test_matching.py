@@ -8,6 +8,7 @@ from support import expand
 from harness.matrix import axes
 from harness.matrix.matching import Matcher, has_version
 from harness.matrix.schema import Match
+from harness.model.errors import InputError
 
 MANY = 200
 
@@ -74,3 +75,9 @@ def test_the_index_of_versions_loses_no_match(axis, in_cells, in_entries):
         versions = cell.stack.versions
         fitting = [index for index, one in enumerate(entries) if has_version(versions, axis, getattr(one, axis)[0])]
         assert matcher.matches(cell) == fitting != []
+
+
+def test_a_misspelt_mode_is_offered_the_one_that_exists():
+    with pytest.raises(InputError, match="no mode `eagre`") as raised:
+        expand("modes: {eager: {}}\nexclude: {mode: eagre}")
+    assert raised.value.fix == "Did you mean eager?"
